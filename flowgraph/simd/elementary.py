@@ -6,6 +6,7 @@ range and sum a series there, with as many terms as the precision needs.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -30,8 +31,10 @@ class Formula:
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Estrin's scheme, whose short dependency chains suit a single stream of steps."""
+    """Estrin's scheme for its short chains of dependence, or Horner's if it is short anyway."""
     terms = [x.constant(c) for c in coefficients]
+    if len(terms) <= 4:
+        return functools.reduce(lambda high, low: high.fma(x, low), terms[::-1])
     while len(terms) > 1:
         pairs = [high.fma(x, low) for low, high in zip(terms[::2], terms[1::2])]
         terms, x = pairs + terms[2 * len(pairs) :], x * x
@@ -46,13 +49,12 @@ def _odd_series(z: Value, limit: float, sign: int) -> Value:
     return (z * square).fma(tail, z)
 
 
-def _reduce(x: Value, unit: float) -> tuple[Value, Value]:
-    """The integer n and the small r for which x = n·unit·ln 2 + r. `unit` is a power of two."""
+def _nearest(x: Value, unit: float) -> tuple[Value, Value]:
+    """The whole number n nearest to x / unit, as an integer and as a float."""
     # Adding this rounds to a whole number, which lands in the mantissa's low bits.
     shifter = x.plain().constant(1.5 * 2**x.info.nmant)
-    shifted = x.plain().fma(1 / (unit * math.log(2)), shifter)
-    n, (high, low) = x.constant(shifted - shifter), _LN2[x.info.bits]
-    return shifted.bits() - shifter.bits(), n.fma(-low * unit, n.fma(-high * unit, x))
+    shifted = x.plain().fma(1 / unit, shifter)
+    return shifted.bits() - shifter.bits(), x.constant(shifted - shifter)
 
 
 def _power_of_two(n: Value, like: Value) -> Value:
@@ -61,7 +63,9 @@ def _power_of_two(n: Value, like: Value) -> Value:
 
 def exp(x: Value) -> Value:
     reach = 1.1 * math.log(2) * (x.info.maxexp + x.info.nmant)
-    n, r = _reduce(x.clip(-reach, reach), 1.0)
+    x, (high, low) = x.clip(-reach, reach), _LN2[x.info.bits]
+    n, multiple = _nearest(x, math.log(2))
+    r = multiple.fma(-low, multiple.fma(-high, x))
     degree = 13 if x.info.bits == 64 else 7
     tail = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
     half = n >> 1  # two factors, so that the product overflows and underflows as it should
@@ -69,18 +73,20 @@ def exp(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """Padé's tanh r = odd/even, moved by the addition theorem, so that one division does both."""
-    n, r = _reduce(abs(x).at_most(20.0), 0.5)
+    """With |x| = r + n·ln 2 / 2, Padé's tanh r = odd/even, and e²ʳ = (even + odd)/(even - odd).
+
+    tanh flattens as n grows, so ln 2 needs no second part.
+    """
+    size, unit = abs(x).at_most(20.0), math.log(2) / 2
+    n, multiple = _nearest(size, unit)
+    r = multiple.fma(-unit, size)
     m = 6 if x.info.bits == 64 else 3
     terms = [2**k * math.comb(m, k) / math.perm(2 * m, k) for k in range(m + 1)]
-    square, scale = r * r, _power_of_two(n, x)
-    even, odd = (
-        _polynomial(square, terms[::2]),
-        (r * square).fma(_polynomial(square, terms[3::2]), r),
-    )
-    below, above = scale - 1, scale + 1
-    ratio = odd.fma(above, even * below) / odd.fma(below, even * above)
-    return ratio.at_most(1.0).with_sign_of(x)
+    square = r * r
+    even = _polynomial(square, terms[::2])
+    odd = (r * square).fma(_polynomial(square, terms[3::2]), r)
+    both, growth = even + odd, _power_of_two(n - 1, x) - 0.5
+    return (both.fma(growth, odd) / both.fma(growth, even)).with_sign_of(x)
 
 
 def logistic(x: Value) -> Value:
