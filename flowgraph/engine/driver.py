@@ -18,7 +18,7 @@ from flowgraph.engine.layout import ALIVE, IMPULSE
 from flowgraph.engine.operation import run
 from flowgraph.engine.tile import REPORT_BYTES, Failure, Tile, at
 from flowgraph.simd import jit, trace
-from flowgraph.simd.trace import INT, Pointer, Value, Variable, integer, loop, when
+from flowgraph.simd.trace import INT, Pointer, Value, Variable, loop, when
 
 
 class Header(NamedTuple):
@@ -41,7 +41,9 @@ class Header(NamedTuple):
     targets: Any = 0  # the list of slots that take the columns of d; their weights follow them
     gradient_ops: Any = 0
     gradient_count: Any = 0
-    free: Any = 0  # the list of pairs (position in the weight array, place in the free vector)
+    free: Any = (
+        0  # the list of runs: position in the weight array, place in the free vector, length
+    )
     batch: Any = 0  # patterns between runs of the update operations; 0 for no updates
     update_ops: Any = 0
     update_count: Any = 0
@@ -94,7 +96,7 @@ def _forward(tile: Tile, h: Header, a: Arrays, frames: Pointer, taped: bool) -> 
             tile.load(a.x, tile.rows(first + k), frame, at(h.ports))
         for k in loop(count):
             frame, step = window + k * stride, first + k
-            tile.step(h.ops, h.count, frame, frame, a.w, step)
+            tile.step(h.ops, h.count, step, frame, frame, a.w, a.w)
             tile.save(a.final, tile.items, frame, at(h.state), tile.length.equals(step + 1))
             if taped:
                 tile.keep(frame, h.size, step)
@@ -127,13 +129,12 @@ def _backward(
             for k in loop(targets[0]):
                 weight = weights + targets[1 + k] * lanes
                 weight.store(masked.where(weight.load(lanes) * alive, alive))
-            cost.value += trace.call(at(h.score)[0], at(h.score), frame, forward, a.w, integer(1))
+            cost.value += trace.call(at(h.score)[0], at(h.score), frame, forward, a.w, g, count)
         for step, frame, forward in steps(first, count):
-            tile.step(h.back_ops, h.back_count, frame, forward, a.w, step)
-            tile.keep(frame, h.back_size, step)
+            tile.step(h.back_ops, h.back_count, step, frame, forward, a.w, g)
             _observe(tile, a, frame, step)
         latest = tape + (tile.steps - 1 - first) * h.size * lanes
-        run(at(h.gradient_ops), h.gradient_count, frames, latest, g, count, then=lambda _: None)
+        run(at(h.gradient_ops), h.gradient_count, frames, latest, a.w, g, count)
         tile.carry(before, frames + (count - 1) * stride, h.back_carried)
     return cost.value
 
@@ -166,11 +167,15 @@ def drive(t: jit.Target, header: Pointer, work: Pointer, *rest: Any) -> Value:
         for tile in tiles(start, stop):
             _forward(tile, h, a, tape, taped)
             cost.value += _backward(tile, h, a, back, tape, g)
-        run(at(h.update_ops), h.update_count, a.vector, g, a.w, stop - start, then=lambda _: None)
+        run(at(h.update_ops), h.update_count, a.vector, tape, a.w, g, stop - start)
     free = at(h.free)
-    for k in loop(free[0], 2):
-        a.vector[free[2 + k]] = total = a.vector[free[2 + k]] + g[free[1 + k]]
-        nan.value |= ~total.equals(total)
+    for k in loop(free[0], 3):
+        source, target = g + free[1 + k], a.vector + free[2 + k]
+        for first, width in trace.blocks(free[3 + k], (t.vector, 1)):
+            (target + first).store(
+                total := (target + first).load(width) + (source + first).load(width)
+            )
+            nan.value |= (~total.equals(total)).any()
     return (nan.value & (cost.value < math.inf)).where(math.nan, cost.value)
 
 

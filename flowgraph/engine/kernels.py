@@ -1,235 +1,189 @@
 """The arithmetic of branches: gains into sums, nonlinearities, products, and y_j·s̄_i.
 
 With several lanes, a vector holds one node for many patterns. With one lane, as for a single
-long sequence, it holds neighbouring nodes. `adds` says whether there is an addend.
+long sequence, it holds neighbouring nodes. `adds` says whether there is an addend. Blocks of
+gains are in `dense`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
-from flowgraph.engine.operation import Op, decode, kernel, vectors
+from flowgraph.engine.layout import ALIVE, Report
+from flowgraph.engine.operation import FIELDS, Call, kernel, run, vectors
 from flowgraph.simd.elementary import Formula
-from flowgraph.simd.jit import REGISTERS, Target
 from flowgraph.simd.mapping import each
-from flowgraph.simd.trace import Pointer, Value, Variable, blocks, first_lanes, loop, sums, when
+from flowgraph.simd.trace import Value, Variable, blocks, loop, sums, when
+
+Step = Callable[[Value, Value], Value]
+Rule = Callable[[Call, Any, Value, Value], Value]
+"""What a branch makes of its source's value, which lies at some offset in the run of sources."""
 
 
-def _elementwise(
-    t: Target, op: Op, frame: Pointer, adds: bool, term: Callable[[Value, int], Value]
-) -> None:
-    for at, width, count in vectors(t, op.count):
-        value = term(at, width)
-        if adds:
-            value += (frame + op.addend * t.lanes + at).load(width)
-        (frame + op.target * t.lanes + at).store(value, count)
+def cleared(c: Call, formula: None, source: Value, at: Value) -> Value:
+    return source.constant(0.0)
 
 
-@kernel
-def clear(
-    t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer, _: Value, adds: bool
-) -> None:
-    """target = addend, or 0."""
-    _elementwise(t, decode(record), frame, adds, lambda at, width: frame.zeros(width))
+def applied(c: Call, formula: Formula | None, source: Value, at: Value) -> Value:
+    """S(source)."""
+    return each(formula, c.op.extra, source)
 
 
-@kernel
-def apply(
-    t: Target,
-    record: Pointer,
-    frame: Pointer,
-    tape: Pointer,
-    w: Pointer,
-    _: Value,
-    adds: bool,
-    formula: Formula | None,
-) -> None:
-    """target = S(source)."""
-    op = decode(record)
-    source = frame + op.source * t.lanes
-    _elementwise(t, op, frame, adds, lambda at, n: each(formula, op.extra, (source + at).load(n)))
+def multiplied(c: Call, formula: Formula | None, source: Value, at: Value) -> Value:
+    """The source times `formula` of each of `depth` slots on the tape."""
+    total = Variable(source)
+    for k in loop(c.op.depth):
+        total.value *= each(formula, c.op.extra, (c.taped(c.op.table[k]) + at).load(source.width))
+    # In a lane without a pattern a slope may be infinite, and must not reach the gradient.
+    return (c.slot(ALIVE).load(c.lanes) > 0).where(total.value, 0.0) if c.lanes > 1 else total.value
+
+
+def _element(c: Call, options: Sequence[Any], source: Value, at: Value) -> Value:
+    adds, rule, formula = options
+    value = rule(c, formula, source, at)
+    return value + (c.slot(c.op.addend) + at).load(source.width) if adds else value
 
 
 @kernel
-def multiply(
-    t: Target,
-    record: Pointer,
-    frame: Pointer,
-    tape: Pointer,
-    w: Pointer,
-    _: Value,
-    adds: bool,
-    formula: Formula | None,
-) -> None:
-    """target = source times `formula` of each of `depth` slots on the tape."""
-    op = decode(record)
-
-    def term(at: Value, width: int) -> Value:
-        total = Variable((frame + op.source * t.lanes + at).load(width))
-        for k in loop(op.depth):
-            total.value *= each(formula, op.extra, (tape + op.table[k] * t.lanes + at).load(width))
-        return total.value
-
-    _elementwise(t, op, frame, adds, term)
+def elementwise(c: Call, *options: Any) -> None:
+    """target = `rule` of source. The options are `adds`, the rule and its formula."""
+    for at, width, count in vectors(c.t, c.op.count):
+        source = (c.slot(c.op.source) + at).load(width)
+        (c.slot(c.op.target) + at).store(_element(c, options, source, at), count)
 
 
-def _start(t: Target, op: Op, frame: Pointer, adds: bool, row: Value, width: int) -> Variable:
+class Largest:
+    """The largest magnitude so far. It compares bit patterns, so a NaN wins."""
+
+    def __init__(self, start: Value) -> None:
+        self._bits = Variable(start.bits())
+
+    def see(self, value: Value) -> None:
+        self._bits.value = abs(value).bits().intrinsic("smax", self._bits.value)
+
+    @property
+    def value(self) -> Value:
+        return self._bits.value.from_bits()
+
+
+@contextmanager
+def _advancing(c: Call) -> Iterator[Step]:
+    active, *reports = (
+        c.slot(c.op.extra + k) for k in (Report.ACTIVE, Report.RESIDUAL, Report.SIZE)
+    )
+    moving = active.load(c.lanes) > 0
+    residual, size = (Largest(report.load(c.lanes)) for report in reports)
+
+    def step(new: Value, at: Value) -> Value:
+        old = (c.slot(c.op.target) + at).load(c.lanes)
+        residual.see(new - old)
+        size.see(new)
+        return moving.where(new, old)
+
+    yield step
+    for report, largest in zip(reports, (residual, size)):
+        report.store(largest.value)
+
+
+@kernel
+def advance(c: Call) -> None:
+    """target = source in a loop's active lanes. Report `extra` notes the change and size."""
+    with _advancing(c) as step:
+        for at in loop(c.op.count * c.lanes, c.lanes):
+            (c.slot(c.op.target) + at).store(step((c.slot(c.op.source) + at).load(c.lanes), at))
+
+
+def start(c: Call, adds: bool, row: Value, first: Value | int, width: int) -> Variable:
+    """A row's sum so far, in `width` lanes from the `first`."""
     return Variable(
-        (frame + (op.addend + row) * t.lanes).load(width) if adds else frame.zeros(width)
+        (c.slot(c.op.addend + row) + first).load(width) if adds else c.frame.zeros(width)
     )
 
 
 @kernel
-def sparse(
-    t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer, _: Value, adds: bool
-) -> None:
-    """target = Σ weight·source. Per row, the table has a length, then sources and positions."""
-    op, at = decode(record), Variable(0)
-    for row in loop(op.count):
-        total = _start(t, op, frame, adds, row, t.lanes)
+def sparse(c: Call, adds: bool, gradient: bool, *then: tuple[Any, ...]) -> None:
+    """target = Σ weight·source. Per row, the table has a length, then sources and positions.
+
+    Fetching the sources takes most of the time, so other work is done while they arrive. With
+    `gradient`, that is g += y_j·s̄_i, for the y_j on the tape from slot `source`. `then` lists
+    the kernels of the body, each of which works on the targets of the operation before it.
+    """
+    op, at = c.op, Variable(0)
+
+    def summed(row: Value) -> Value:
+        total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
         end = at.value + 1 + 2 * op.table[at.value]
         for entry in loop(end, 2, at.value + 1):
-            source = (frame + op.table[entry] * t.lanes).load(t.lanes)
-            total.value = source.fma(w[op.table[entry + 1]], total.value)
-        (frame + (op.target + row) * t.lanes).store(total.value)
+            source, position = c.slot(op.table[entry]).load(c.lanes), op.table[entry + 1]
+            total.value = source.fma(c.w[position], total.value)
+            if gradient:
+                c.g[position] += dot(c, y, source).sum()
         at.value = end
+        return total.value
 
-
-@kernel
-def dense(
-    t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer, _: Value, adds: bool
-) -> None:
-    """target = Σ weight·source, where every target has the same run of sources."""
-    op = decode(record)
-    w += op.weight
-    if t.lanes == 1:
-        with when(op.row_step.equals(1)):
-            _dense_across_targets(t, op, frame, w, adds)
-        with when(~op.row_step.equals(1)):
-            _dense_across_sources(t, op, frame, w, adds)
-        return
-    width = min(t.lanes, t.vector * REGISTERS // 8)
-    most = min(8, REGISTERS * 3 // 4 * t.vector // width)
-    for first in loop(t.lanes, width):
-        part = frame + first
-        for row, size in blocks(op.count, sorted({most, 4, 2, 1}, reverse=True)):
-            totals = [_start(t, op, part, adds, row + r, width) for r in range(size)]
-            for k in loop(op.depth):
-                source = (part + (op.source + k) * t.lanes).load(width)
-                column = w + row * op.row_step + k * op.column_step
-                for r, total in enumerate(totals):
-                    total.value = source.fma(column[r * op.row_step], total.value)
-            for r, total in enumerate(totals):
-                (part + (op.target + row + r) * t.lanes).store(total.value)
-
-
-def _dense_across_targets(t: Target, op: Op, frame: Pointer, w: Pointer, adds: bool) -> None:
-    for row, width, count in vectors(t, op.count):
-        # Four sums, because each multiply-add waits for the one before.
-        totals = [_start(t, op, frame, adds and r == 0, row, width) for r in range(4)]
-        for k, size in blocks(op.depth, (4, 1)):
-            for r, total in enumerate(totals[:size]):
-                column = (w + row + (k + r) * op.column_step).load(width)
-                total.value = column.fma(frame[op.source + k + r], total.value)
-        a, b, c, d = (total.value for total in totals)
-        (frame + op.target + row).store((a + b) + (c + d), count)
-
-
-def _dense_across_sources(t: Target, op: Op, frame: Pointer, w: Pointer, adds: bool) -> None:
-    for row, size in blocks(op.count, (8, 4, 2, 1)):
-        totals = [Variable(frame.zeros(t.vector)) for _ in range(size)]
-        for k, width, count in vectors(t, op.depth):
-            source = (frame + op.source + k).load(width)
-            if count is not None:
-                source = first_lanes(count, width).where(source, 0.0)
-            for r, total in enumerate(totals):
-                total.value = source.fma((w + (row + r) * op.row_step + k).load(width), total.value)
-        result = (
-            sums([total.value for total in totals]) + _start(t, op, frame, adds, row, size).value
-        )
-        (frame + op.target + row).store(result)
-
-
-# The gradient kernels walk `steps` frames of both networks. The forward frames, `extra` slots
-# apart, run against the backward ones, which are `addend` slots apart.
-
-
-@kernel
-def sparse_gradient(
-    t: Target, record: Pointer, back: Pointer, tape: Pointer, g: Pointer, steps: Value
-) -> None:
-    """g += y_j·s̄_i for the gains of a `sparse` operation."""
-    op = decode(record)
-    for step in loop(steps):
-        y, s_bar = tape + step * op.extra * -t.lanes, back + step * op.addend * t.lanes
-        at = Variable(0)
+    if c.lanes == 1 or not then:
         for row in loop(op.count):
-            errors = _registers(t, s_bar + (op.target + row) * t.lanes)
-            entries = op.table + at.value + 1
-            length = op.table[at.value]
-            for first, size in blocks(length, (4, 2, 1) if t.lanes > 1 else (1,)):
-                products = []
-                for entry in range(size):
-                    signals = _registers(t, y + entries[2 * (first + entry)] * t.lanes)
-                    total = signals[0] * errors[0]
-                    for signal, error in zip(signals[1:], errors[1:]):
-                        total = signal.fma(error, total)
-                    products.append(total)
-                place = g + entries[2 * first + 1]  # a row's weights lie side by side
-                place.store(place.load(size) + sums(products))
-            at.value += 1 + 2 * length
+            c.slot(op.target + row).store(summed(row))
+        if then:
+            run(c.record + FIELDS, op.body, *c.arguments)
+        return
+    # The body lags by a row, so that it never waits for its operand.
+    with _chained(c, then) as finish:
+        latest = Variable(c.frame.zeros(c.lanes))
+        for row in loop(op.count + 1):
+            before = latest.value
+            with when(row < op.count):
+                latest.value = summed(row)
+            with when(row > 0):
+                finish(before, (row - 1) * c.lanes)
 
 
-def _registers(t: Target, slot: Pointer) -> list[Value]:
-    width = min(t.lanes, t.vector)
-    return [(slot + first).load(width) for first in range(0, t.lanes, width)]
+@contextmanager
+def _chained(c: Call, then: Sequence[tuple[Any, ...]]) -> Iterator[Callable[[Value, Value], None]]:
+    """Code that stores a result of `c` and passes it through the operations of its body."""
+    with ExitStack() as stack:
+        calls, steps = [c], []
+        for function, *options in then:
+            calls.append(call := calls[-1].following())
+            steps.append(
+                stack.enter_context(_advancing(call))
+                if function is advance
+                else functools.partial(_element, call, options)
+            )
+
+        def finish(value: Value, at: Value) -> None:
+            for call, step, (function, *_) in zip(calls, steps, then):
+                if function is not advance:  # which is alone in reading its source
+                    (call.slot(call.op.target) + at).store(value)
+                value = step(value, at)
+            (c.slot(calls[-1].op.target) + at).store(value)
+
+        yield finish
 
 
 @kernel
-def dense_gradient(
-    t: Target, record: Pointer, back: Pointer, tape: Pointer, g: Pointer, steps: Value, flip: bool
-) -> None:
-    """g += y_j·s̄_i for the gains of a `dense` operation.
+def sparse_gradient(c: Call) -> None:
+    """g += y_j·s̄_i over `steps` frames. Per gain, the table has j, i and a position.
 
-    In memory the weights form rows, padded to whole vectors: a row per target, or with `flip`
-    a row per source.
+    The forward frames, `extra` slots apart, run against the backward ones, `addend` slots apart.
     """
-    op = decode(record)
-    errors = back + op.target * t.lanes, op.addend * t.lanes, op.count, op.row_step
-    signals = tape + op.source * t.lanes, op.extra * -t.lanes, op.depth, op.column_step
-    (a, a_step, rows, stride), (b, b_step, columns, _) = (
-        (signals, errors) if flip else (errors, signals)
-    )
-    g += op.weight
-    if t.lanes == 1:
-        for row, size in blocks(rows, (8, 4, 1)):
-            for column in loop(columns, t.vector):
-                places = [g + (row + r) * stride + column for r in range(size)]
-                totals = [Variable(place.load(t.vector)) for place in places]
-                for step in loop(steps):
-                    across = (b + step * b_step + column).load(t.vector)
-                    for r, total in enumerate(totals):
-                        total.value = across.fma(a[step * a_step + row + r], total.value)
-                for place, total in zip(places, totals):
-                    place.store(total.value)
-        return
-    span = min(t.vector, REGISTERS // 4)
-    for panel in loop(columns, _PANEL):
-        for row, size in blocks(rows, (3, 1)):
-            for column in loop(columns.at_most(panel + _PANEL), span, panel):
-                grid = [[Variable(g.zeros(t.vector)) for _ in range(span)] for _ in range(size)]
-                for step in loop(steps):
-                    for first in loop(t.lanes, t.vector):
-                        left = a + step * a_step + row * t.lanes + first
-                        right = b + step * b_step + column * t.lanes + first
-                        down = [(left + r * t.lanes).load(t.vector) for r in range(size)]
-                        for c in range(span):
-                            across = (right + c * t.lanes).load(t.vector)
-                            for value, totals in zip(down, grid):
-                                totals[c].value = across.fma(value, totals[c].value)
-                for r, totals in enumerate(grid):
-                    place = g + (row + r) * stride + column
-                    place.store(place.load(span) + sums([total.value for total in totals]))
+    op = c.op
+    for first, size in blocks(op.count, (4, 1)):
+        gains = [[op.table[3 * (first + gain) + k] for k in range(3)] for gain in range(size)]
+        totals = [Variable(c.g.zeros(min(c.lanes, c.t.vector))) for _ in gains]
+        for step in loop(c.steps):
+            for total, (j, i, _) in zip(totals, gains):
+                y, s_bar = c.taped(j - step * op.extra), c.slot(i + step * op.addend)
+                total.value += dot(c, y.load(c.lanes), s_bar.load(c.lanes))
+        results = sums([total.value for total in totals])
+        for gain, (_, _, position) in enumerate(gains):
+            c.g[position] += results[gain]
 
 
-_PANEL = 128  # columns whose signals stay in the first-level cache
+def dot(c: Call, left: Value, right: Value) -> Value:
+    """The products of two slots' values, added up as far as one register."""
+    (a, b), *rest = zip(*(side.split(min(c.lanes, c.t.vector)) for side in (left, right)))
+    return functools.reduce(lambda total, pair: pair[0].fma(pair[1], total), rest, a * b)

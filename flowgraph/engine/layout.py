@@ -6,6 +6,7 @@ per lane. The backpropagation network uses the same slots, and the same stages i
 
 from __future__ import annotations
 
+import enum
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -31,7 +32,17 @@ class Loop:
     scratch: int = 0  # the first of the slots that `settle` works in
 
 
-SCRATCH_PER_STATE, REPORT_SLOTS = 5, 5
+class Report(enum.IntEnum):
+    """The first of a loop's scratch slots."""
+
+    FAULT = 0
+    RESIDUAL = 1
+    GAIN = 2
+    SIZE = 3
+    ACTIVE = 4
+
+
+SCRATCH_PER_STATE, REPORT_SLOTS = 5, len(Report)
 
 
 class Layout:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from flowgraph.simd.jit import Target, takes
+from flowgraph.simd.jit import Target, Traced, takes
 from flowgraph.simd.trace import Pointer, Value, Variable, blocks, call, integer, repeat
 
 
@@ -30,21 +31,48 @@ class Op(NamedTuple):
 
 FIELDS = len(Op._fields)
 
-kernel = takes("IFFFi")
-"""Marks a kernel(target, record, frame, tape, weights, steps).
 
-`frame` belongs to the network being run. `tape` is the forward network's frame for the same
-step, where the backpropagation network finds what its gains depend on.
-"""
+class Call:
+    """What a kernel is called with.
+
+    `frame` belongs to the network being run. `tape` is the forward network's frame for the same
+    step, where the backpropagation network finds what its gains depend on. `w` has the weights
+    and `g` their gradient. `steps` is the number of frames, for the kernels that take several.
+    """
+
+    def __init__(self, t: Target, record: Pointer, *arguments: Any) -> None:
+        self.t, self.lanes, self.record, self.arguments = t, t.lanes, record, arguments
+        self.frame, self.tape, self.w, self.g, self.steps = arguments
+        op = Op(*(record[field] for field in range(FIELDS)))
+        self.op = op._replace(table=Pointer(op.table.ir, ir.IntType(32)))
+
+    def slot(self, number: Value | int) -> Pointer:
+        return self.frame + number * self.lanes
+
+    def taped(self, number: Value | int) -> Pointer:
+        return self.tape + number * self.lanes
+
+    def following(self) -> Call:
+        """The same call of the next operation."""
+        return Call(self.t, self.record + FIELDS, *self.arguments)
 
 
-def decode(record: Pointer) -> Op:
-    op = Op(*(record[field] for field in range(FIELDS)))
-    return op._replace(table=Pointer(op.table.ir, ir.IntType(32)))
+def kernel(function: Callable[..., Value | None]) -> Traced:
+    """Mark a function of a `Call` and of compile-time options."""
+
+    @takes("IFFFFi")
+    @functools.wraps(function)
+    def traced(t: Target, *rest: Any) -> Value | None:
+        return function(Call(t, *rest[:6]), *rest[6:])
+
+    return traced
 
 
 def run(
-    records: Pointer, count: Value, *arguments: Pointer | Value, then: Callable[[Value], None]
+    records: Pointer,
+    count: Value,
+    *arguments: Pointer | Value,
+    then: Callable[[Value], None] = lambda result: None,
 ) -> None:
     """Call `count` operations in order, and pass the result of each to `then`."""
     at, end = Variable(0), count * FIELDS

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 
 from flowgraph import transforms
-from flowgraph.engine import driver, kernels, scoring
-from flowgraph.engine.layout import Layout
+from flowgraph.engine import dense, driver, kernels, scoring
+from flowgraph.engine.layout import IMPULSE, Layout
 from flowgraph.engine.operation import FIELDS, Op
 from flowgraph.engine.schedule import Schedule
 from flowgraph.engine.store import Store
@@ -95,7 +95,7 @@ class Plan:
     def backward(self, want: Want) -> Schedule:
         """The part of the backpropagation network that is needed."""
         if want not in self._backward:
-            back, store = self._transposed
+            back, store, _ = self._transposed
             wanted = np.array(self.wiring.targets, int)[self.wiring.trained[0]].tolist()
             wanted = {"cost": [], "weights": wanted, "inputs": wanted + back.outputs}[want]
             size = self._whole(2 * len(self.outputs))
@@ -105,12 +105,31 @@ class Plan:
             )
         return self._backward[want]
 
+    def gradients(self, back: Schedule) -> tuple[list[Op], np.ndarray]:
+        """The operations and table that take y_j·s̄_i for the gains that `back` does not serve."""
+        wiring, slot = self.wiring, np.array(self.layout.slot, int)
+        frames = {"extra": self.forward.size, "addend": back.size}
+        ops = [
+            op._replace(kernel=(dense.dense_gradient,), target=first, **frames)
+            for op, first in self.store.trained
+        ]
+        left = (wiring.free >= 0) & (np.array(self.store.owner) == 0)
+        left[self._transposed[2][back.served]] = False
+        sources = slot[wiring.sources]
+        sources[list(wiring.delays)] = IMPULSE
+        table = np.column_stack([sources, slot[wiring.targets], self.position])[left]
+        if len(table):
+            table = table[table[:, 1].argsort(kind="stable")]  # read the errors in order
+            ops.append(Op((kernels.sparse_gradient,), count=len(table), **frames))
+        return ops, table.ravel()
+
     @cached_property
-    def _transposed(self) -> tuple[Wiring, Store]:
+    def _transposed(self) -> tuple[Wiring, Store, np.ndarray]:
         back, labels = read(
             transforms.transpose(transforms.linearize(labelled(self.wiring, self.outputs, Draft)))
         )
-        return back, self.store.by_label(labels.constant.astype(int))
+        edges = labels.constant.astype(int)
+        return back, self.store.by_label(edges), edges
 
 
 class Linked:
@@ -136,10 +155,9 @@ class Linked:
             back, count = plan.backward(want), len(plan.outputs)
             score = Op(scoring.KERNELS[cost], count=count, source=layout.size)
             pairs = zip(plan.output_slots[1:].tolist(), back.ports)
-            served = [] if want == "cost" else plan.store.trained
-            gradients = [_gradient(op, slot, forward.size, back.size) for op, slot in served]
+            gradients, table = ([], []) if want == "cost" else plan.gradients(back)
             edges, places = plan.wiring.trained
-            free = np.column_stack([plan.position[edges], places])[: None if served else 0]
+            free = [] if want == "cost" else _runs(plan.position[edges], places)
             header = header._replace(
                 back_size=back.size,
                 back_carried=back.carried,
@@ -147,9 +165,9 @@ class Linked:
                 back_count=len(back.ops),
                 score=self.link([score], list(itertools.chain(*pairs))),
                 targets=self.hold(_counted(range(layout.size, layout.size + count))),
-                gradient_ops=self.link(gradients, forward.table),
+                gradient_ops=self.link(gradients, table),
                 gradient_count=len(gradients),
-                free=self.hold(_counted(free.ravel())),
+                free=self.hold(_counted(free)),
             )
         self.header, self.record = header, np.array(header, np.int64)
         self.drive = jit.address(driver.drive, target, cost is not None)
@@ -181,11 +199,12 @@ class Linked:
         return self.hold(records)
 
 
-def _gradient(op: Op, slot: int, size: int, back_size: int) -> Op:
-    """The operation that takes y_j·s̄_i for each gain of a forward operation."""
-    dense = op.kernel[0] is kernels.dense
-    kernel = (kernels.dense_gradient, op.row_step == 1) if dense else (kernels.sparse_gradient,)
-    return op._replace(kernel=kernel, target=slot, extra=size, addend=back_size)
+def _runs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """For each run in which both count up: its first source, its first target and its length."""
+    fresh = np.ones(len(sources) + 1, bool)
+    fresh[1:-1] = (sources[1:] - sources[:-1] != 1) | (targets[1:] - targets[:-1] != 1)
+    cuts = np.flatnonzero(fresh)
+    return np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], cuts[1:] - cuts[:-1]]).ravel()
 
 
 def _counted(numbers: Any) -> np.ndarray:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from flowgraph.branches import Cofactor, Slope
 from flowgraph.engine import kernels
+from flowgraph.engine.dense import dense
 from flowgraph.engine.layout import IMPULSE, REPORT_SLOTS, Layout, Loop, Stage
 from flowgraph.engine.operation import Op
-from flowgraph.engine.settle import advance, settle
+from flowgraph.engine.settle import settle
 from flowgraph.engine.store import Filled, Store
 from flowgraph.labelled import Given
 from flowgraph.nonlinearities import nonlinearity
@@ -20,11 +21,12 @@ from flowgraph.wiring import Wiring
 
 _IDENTITY = reference(nonlinearity("identity").function)
 _SMALLEST_BLOCK = 12
+_SHORTEST_FUSED = 8
 _SMALLEST_SEARCHED = 16  # the gains in a stage
 
 
 Term = tuple[Callable[..., Any], tuple[Any, int], tuple[int, ...]]
-"""What one branch adds into a node, if not a constant gain: kernel, function and slots read."""
+"""What one branch adds into a node, if not a constant gain: rule, function and slots read."""
 
 
 class Schedule:
@@ -47,6 +49,9 @@ class Schedule:
         self.ops: list[Op] = []
         self.table: list[int] = []
         self.size = size
+        self.served: list[int] = []  # the edges whose y_j·s̄_i is taken on the way
+        self._sweeping = False
+        self._head: int | None = None  # a sparse operation that may run the next one too
         self._wiring, self._layout, self._store, self._tape = wiring, layout, store, tape
         self._tape_inputs = set(tape.inputs if tape else ())
         self._special = {*wiring.functions, *wiring.delays, *wiring.varying}
@@ -90,10 +95,11 @@ class Schedule:
             self._write[node] = self._layout.slot[node]
         for k, node in enumerate(loop.states):
             self._write[node] = loop.scratch + REPORT_SLOTS + k
+        self._sweeping, self._head = True, None
         start, driven = len(self.ops), {n: self._partial[n] for n in members if n in self._partial}
         for stage in stages:
             self._stage(stage, inner)
-        together = len(self.ops) - start
+        together, self._head = len(self.ops) - start, None
 
         # The same sweep again, but with each block of states updated as soon as it is computed.
         for node in members:
@@ -104,10 +110,12 @@ class Schedule:
             for stage in [states] if self._tape else [*others, states]:
                 self._stage(stage, inner)
             y, f = self._layout.slot[states[0]], self._write[states[0]]
-            self.ops.append(Op((advance,), y, len(states), source=f, extra=loop.scratch))
+            self.ops.append(Op((kernels.advance,), y, len(states), source=f, extra=loop.scratch))
+            if len(loop.blocks) >= 6:
+                self._fuse()
             for stage in others[::-1] if self._tape else ():
                 self._stage(stage, inner)
-        self._store = store
+        self._store, self._sweeping = store, False
 
         head = Op(
             (settle, self._tape is None),
@@ -120,6 +128,7 @@ class Schedule:
             body=len(self.ops) - start,
         )
         self.ops.insert(start, head)
+        self._head = None
 
     def _stage(self, nodes: Stage, incoming: Mapping[int, list[int]] | list[list[int]]) -> None:
         wiring, slot, special = self._wiring, self._layout.slot, self._special
@@ -130,7 +139,7 @@ class Schedule:
             edges = incoming[node]
             if edges and node in wiring.products:
                 factors = tuple(slot[sources[edge]] for edge in edges)
-                terms.append((0, node, (kernels.multiply, _IDENTITY, factors)))
+                terms.append((0, node, (kernels.multiplied, _IDENTITY, factors)))
                 continue
             if len(edges) == 1 and edges[0] in special and not wiring.delays.get(edges[0]):
                 terms.append((0, node, self._term(edges[0])))
@@ -157,25 +166,25 @@ class Schedule:
         wiring, slot = self._wiring, self._layout.slot
         source = slot[wiring.sources[edge]]
         if edge in wiring.functions:
-            return kernels.apply, reference(wiring.functions[edge].function), (source,)
+            return kernels.applied, reference(wiring.functions[edge].function), (source,)
         if edge in wiring.delays:
-            return kernels.apply, _IDENTITY, (source - self.size,)
+            return kernels.applied, _IDENTITY, (source - self.size,)
         symbol: Any = wiring.varying[edge] or Given(edge)
         if isinstance(symbol, Slope) and self._tape:
             function, y = symbol.function, int(symbol.target)  # type: ignore[call-overload]
             at_output = getattr(function, "slope_at_output", None)
             if at_output and len(self._tape.incoming[y]) == 1 and y not in self._tape_inputs:
-                return kernels.multiply, reference(at_output), (source, slot[y])
+                return kernels.multiplied, reference(at_output), (source, slot[y])
             s = int(symbol.source)  # type: ignore[call-overload]
             return (
-                kernels.multiply,
+                kernels.multiplied,
                 reference(function.differentiated().function),
                 (source, slot[s]),
             )
         if isinstance(symbol, Cofactor):
             factors: Any = symbol.factors
-            return kernels.multiply, _IDENTITY, (source, *(slot[node] for node in factors))
-        return kernels.multiply, _IDENTITY, (source, self._layout.given[symbol.edge])
+            return kernels.multiplied, _IDENTITY, (source, *(slot[node] for node in factors))
+        return kernels.multiplied, _IDENTITY, (source, self._layout.given[symbol.edge])
 
     def _runs(self, nodes: Stage) -> Iterator[Stage]:
         """Split nodes into runs whose slots are side by side."""
@@ -206,7 +215,7 @@ class Schedule:
         away = [node for node in nodes if partial.get(node) != write[node]]
         for _, alike in itertools.groupby(away, partial.__contains__):
             for run in self._runs(list(alike)):
-                self._emit(kernels.clear, (), run)
+                self._emit(kernels.elementwise, (kernels.cleared, None), run)
 
     def _elementwise(self, terms: list[tuple[int, int, Term]]) -> None:
         """Emit terms, merging those whose targets and operands are all side by side."""
@@ -221,29 +230,44 @@ class Schedule:
                     run.append(node)
                     continue
             runs.append(([node], term))
-        for run, (kernel, (formula, address), (source, *factors)) in runs:
+        for run, (rule, (formula, address), (source, *factors)) in runs:
             fields = {"source": source, "depth": len(factors), "table": len(self.table)}
             self.table += factors
-            self._emit(kernel, (formula,), run, extra=address, **fields)
+            self._emit(kernels.elementwise, (rule, formula), run, extra=address, **fields)
             if (
                 formula is _IDENTITY[0]
-                and kernel is kernels.apply
+                and rule is kernels.applied
                 and source == self._write[run[0]]
             ):
                 self.ops.pop()  # a linear unit, whose output has the slot of its sum
+            elif len(run) >= _SHORTEST_FUSED and (self._tape or not factors):
+                self._fuse()
 
-    def _note(self, run: Stage, edges: Iterable[int]) -> None:
-        """Tell the store about the last operation. In a loop it may write to other slots."""
-        self._store.note(self.ops[-1], self._layout.slot[run[0]], edges)
+    def _fuse(self) -> None:
+        """Let a sparse operation run the last one too, if that only works on its results."""
+        if self._head is not None:
+            head, (before, last) = self.ops[self._head], self.ops[-2:]
+            adjacent = self._head + head.body == len(self.ops) - 2
+            if adjacent and (before.target, before.count) == (last.source, last.count):
+                self.ops[self._head] = head._replace(
+                    kernel=(*head.kernel, last.kernel), body=head.body + 1
+                )
 
     def _sparse(self, run: Stage, gains: dict[int, list[tuple[int, int]]]) -> None:
-        start = len(self.table)
+        start, store, served = len(self.table), self._store, []
         for node in run:
             sources, edges = zip(*gains[node])
             self.table.append(len(edges))
-            self.table += itertools.chain(*zip(sources, self._store.row(edges)))
-        self._emit(kernels.sparse, (), run, table=start)
-        self._note(run, (edge for node in run for _, edge in gains[node]))
+            self.table += itertools.chain(*zip(sources, store.row(edges)))
+            served += edges
+        gradient = (
+            bool(self._tape)
+            and not self._sweeping
+            and not any(map(store.owner.__getitem__, served))
+        )
+        self.served += served if gradient else ()
+        self._emit(kernels.sparse, (gradient,), run, table=start, source=self._layout.slot[run[0]])
+        self._head = len(self.ops) - 1
 
     def _dense(self, run: Stage, gains: dict[int, list[tuple[int, int]]]) -> None:
         """Take out of `gains` the blocks in which neighbouring nodes share a run of sources."""
@@ -262,10 +286,8 @@ class Schedule:
                 block = [[row[key] for key in keys] for row in group]
                 weight, row_step, column_step = self._store.block(block)
                 fields = {"weight": weight, "row_step": row_step, "column_step": column_step}
-                self._emit(
-                    kernels.dense, (), nodes, source=keys[0] % span, depth=len(keys), **fields
-                )
-                self._note(nodes, itertools.chain(*block))
+                self._emit(dense, (), nodes, source=keys[0] % span, depth=len(keys), **fields)
+                self._store.note(self.ops[-1], self._layout.slot[nodes[0]], itertools.chain(*block))
                 taken.update(*block)
             for node in nodes:
                 gains[node] = [gain for gain in gains[node] if gain[1] not in taken]

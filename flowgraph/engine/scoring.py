@@ -10,9 +10,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowgraph.engine.operation import decode, kernel
+from flowgraph.engine.operation import Call, kernel
 from flowgraph.simd import elementary as el
-from flowgraph.simd.jit import Target
 from flowgraph.simd.trace import Pointer, Value, Variable, loop
 
 
@@ -26,14 +25,14 @@ class _Output(NamedTuple):
         return (self.weight > 0).where(self.weight * value, 0.0)
 
 
-def _outputs(t: Target, record: Pointer, back: Pointer, tape: Pointer) -> Iterator[_Output]:
-    op = decode(record)
+def _outputs(c: Call) -> Iterator[_Output]:
+    op = c.op
     for k in loop(op.count):
         yield _Output(
-            (tape + op.table[2 * k] * t.lanes).load(t.lanes),
-            (back + (op.source + k) * t.lanes).load(t.lanes),
-            (back + (op.source + op.count + k) * t.lanes).load(t.lanes),
-            back + op.table[2 * k + 1] * t.lanes,
+            c.taped(op.table[2 * k]).load(c.lanes),
+            c.slot(op.source + k).load(c.lanes),
+            c.slot(op.source + op.count + k).load(c.lanes),
+            c.slot(op.table[2 * k + 1]),
         )
 
 
@@ -52,13 +51,11 @@ def _given(o: Value, d: Value) -> tuple[Value, Value]:
 
 
 @kernel
-def separable(
-    t: Target, record: Pointer, back: Pointer, tape: Pointer, w: Pointer, _: Value, name: str
-) -> Value:
+def separable(c: Call, name: str) -> Value:
     """A cost that is a sum over the outputs."""
     formula = {"quadratic": _quadratic, "logistic": _logistic, "given": _given}[name]
-    total = Variable(back.zeros(t.lanes))
-    for output in _outputs(t, record, back, tape):
+    total = Variable(c.frame.zeros(c.lanes))
+    for output in _outputs(c):
         cost, slope = formula(output.o, output.d)
         total.value += output.weigh(cost)
         output.error.store(output.weigh(slope))
@@ -66,23 +63,21 @@ def separable(
 
 
 @kernel
-def softmax(
-    t: Target, record: Pointer, back: Pointer, tape: Pointer, w: Pointer, _: Value
-) -> Value:
+def softmax(c: Call) -> Value:
     """-Σ d·log softmax(o)."""
-    zero = back.zeros(t.lanes)
+    zero = c.frame.zeros(c.lanes)
     top, partition, mass, total = (Variable(zero + start) for start in (-math.inf, 0, 0, 0))
-    for output in _outputs(t, record, back, tape):
+    for output in _outputs(c):
         top.value = output.o.at_least(top.value)
-    for output in _outputs(t, record, back, tape):
+    for output in _outputs(c):
         share = el.exp(output.o - top.value)
         output.error.store(share)
         partition.value += share
         mass.value += output.weigh(output.d)
         total.value += (output.d > 0).where(output.weigh(output.d * (top.value - output.o)), 0.0)
     scored, scale = mass.value > 0, mass.value / partition.value
-    for output in _outputs(t, record, back, tape):
-        error = output.error.load(t.lanes) * scale - output.weigh(output.d)
+    for output in _outputs(c):
+        error = output.error.load(c.lanes) * scale - output.weigh(output.d)
         output.error.store(scored.where(error, 0.0))
     cost = mass.value.fma(el.log(partition.value), total.value)
     return scored.where(cost, 0.0).sum().to_float(64)

@@ -16,16 +16,13 @@ backpropagation network has the same eigenvalues, so it takes that gain from the
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Callable, Iterator
 
-from flowgraph.engine.layout import ALIVE, REPORT_SLOTS, SCRATCH_PER_STATE
-from flowgraph.engine.operation import FIELDS, decode, kernel, run
-from flowgraph.simd.jit import Target
-from flowgraph.simd.trace import Pointer, Value, Variable, integer, loop, real, repeat, when
-
-FAULT, RESIDUAL, GAIN, SIZE, ACTIVE = range(REPORT_SLOTS)
+from flowgraph.engine.kernels import Largest
+from flowgraph.engine.layout import ALIVE, REPORT_SLOTS, SCRATCH_PER_STATE, Report
+from flowgraph.engine.operation import FIELDS, Call, kernel, run
+from flowgraph.simd.trace import Pointer, Value, Variable, loop, real, repeat, when
 
 
 class Fault(enum.IntEnum):
@@ -42,59 +39,25 @@ _TURN = 0.3  # the most that dy/dt may change in one of Heun's steps, as a share
 _PATIENCE = 4000  # Heun's steps without a gain of one percent
 
 
-class _Largest:
-    """The largest magnitude so far. It compares bit patterns, so a NaN wins."""
-
-    def __init__(self, start: Value) -> None:
-        self._bits = Variable(start.bits())
-
-    def see(self, value: Value) -> None:
-        self._bits.value = abs(value).bits().intrinsic("smax", self._bits.value)
-
-    @property
-    def value(self) -> Value:
-        return self._bits.value.from_bits()
-
-
-@kernel
-def advance(
-    t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer, _: Value
-) -> None:
-    """target = source in the active lanes. Notes the largest change and size in report `extra`."""
-    op = decode(record)
-    active, change, size = (frame + (op.extra + k) * t.lanes for k in (ACTIVE, RESIDUAL, SIZE))
-    moving = active.load(t.lanes) > 0
-    residual, largest = _Largest(change.load(t.lanes)), _Largest(size.load(t.lanes))
-    for k in loop(op.count):
-        y, f = frame + (op.target + k) * t.lanes, (frame + (op.source + k) * t.lanes).load(t.lanes)
-        residual.see(f - y.load(t.lanes))
-        largest.see(f)
-        y.store(moving.where(f, y.load(t.lanes)))
-    change.store(residual.value)
-    size.store(largest.value)
-
-
 class _Loop:
     """The traced code for one loop. `target` is its first state and `source` its scratch.
 
     The first `addend` operations of its body compute F(y). The rest take a whole step.
     """
 
-    def __init__(self, t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer):
-        self.lanes, self.op = t.lanes, (op := decode(record))
-        call = functools.partial(run, then=lambda _: None)
-        body, rest = record + FIELDS, (frame, tape, w, integer(1))
-        self.sweep = lambda: call(body, op.addend, *rest)
-        self.step = lambda: call(body + op.addend * FIELDS, op.body - op.addend, *rest)
-        self.report = [frame + (op.source + k) * t.lanes for k in range(REPORT_SLOTS)]
-        self.y = frame + op.target * t.lanes
+    def __init__(self, c: Call) -> None:
+        self.lanes, self.op = c.lanes, (op := c.op)
+        body = c.record + FIELDS
+        self.sweep = lambda: run(body, op.addend, *c.arguments)
+        self.step = lambda: run(body + op.addend * FIELDS, op.body - op.addend, *c.arguments)
+        self.report = [c.slot(op.source + k) for k in range(REPORT_SLOTS)]
+        self.y = c.slot(op.target)
         self.f, self.rest, self.rest_slope, self.point, self.slope = (
-            frame + (op.source + REPORT_SLOTS + k * op.count) * t.lanes
-            for k in range(SCRATCH_PER_STATE)
+            c.slot(op.source + REPORT_SLOTS + k * op.count) for k in range(SCRATCH_PER_STATE)
         )
-        self.zero = frame.zeros(t.lanes)
+        self.zero = c.frame.zeros(c.lanes)
         self.eps = float(self.zero.info.eps)
-        self.tolerance = self.zero.constant(op.extra.from_bits().to_float(t.bits))
+        self.tolerance = self.zero.constant(op.extra.from_bits().to_float(c.t.bits))
         self.size, self.residual = Variable(self.zero), Variable(self.zero)
 
     def states(self, *arrays: Pointer) -> Iterator[tuple[Pointer, ...]]:
@@ -153,11 +116,11 @@ class _Loop:
 
     def iterate(self, lanes: Value, gain: Value, overshoot: float) -> Value:
         def step(active: Value) -> tuple[Value, Value]:
-            self.report[ACTIVE].store(active.where(self.zero + 1, 0.0))
-            for slot in RESIDUAL, SIZE:
+            self.report[Report.ACTIVE].store(active.where(self.zero + 1, 0.0))
+            for slot in Report.RESIDUAL, Report.SIZE:
                 self.report[slot].store(self.zero)
             self.step()
-            for slot, value in (RESIDUAL, self.residual), (SIZE, self.size):
+            for slot, value in (Report.RESIDUAL, self.residual), (Report.SIZE, self.size):
                 value.value = active.where(self.get(self.report[slot]), value.value)
             return self.residual.value, self.close(gain) & self.precise(gain)
 
@@ -179,7 +142,7 @@ class _Loop:
 
         def step(active: Value) -> tuple[Value, Value]:
             self.sweep()
-            distance = _Largest(self.zero)
+            distance = Largest(self.zero)
             for y, f, rest, rest_slope in self.states(self.y, self.f, self.rest, self.rest_slope):
                 moved = self.get(f) - self.get(rest_slope)
                 distance.see(moved - self.get(rest))
@@ -234,7 +197,7 @@ class _Loop:
         )
         for _ in repeat(lambda: active.value.any()):
             slope_of = visit(self.zero, factor.value)
-            size, speed, turn = (_Largest(self.zero) for _ in range(3))
+            size, speed, turn = (Largest(self.zero) for _ in range(3))
             for k in loop(self.op.count):
                 (self.slope + k * self.lanes).store(slope := slope_of(k * self.lanes))
                 speed.see(slope)
@@ -294,16 +257,12 @@ class _Loop:
 
 
 @kernel
-def settle(
-    t: Target, record: Pointer, frame: Pointer, tape: Pointer, w: Pointer, _: Value, forward: bool
-) -> Value:
+def settle(c: Call, forward: bool) -> Value:
     """Returns 0, or the first slot of the report on a loop that failed in some lane."""
-    loop_ = _Loop(t, record, frame, tape, w)
+    loop_ = _Loop(c)
     zero, report = loop_.zero, loop_.op.source
-    alive = (frame + ALIVE * t.lanes).load(t.lanes) > 0
-    gain = Variable(
-        zero + _USUAL_GAIN if forward else (tape + (report + GAIN) * t.lanes).load(t.lanes)
-    )
+    alive = c.slot(ALIVE).load(c.lanes) > 0
+    gain = Variable(zero + _USUAL_GAIN if forward else c.taped(report + Report.GAIN).load(c.lanes))
     fault = Variable(zero)
 
     loop_.copy(loop_.y, None, zero.equals(0))
@@ -334,6 +293,10 @@ def settle(
         fault.value = failed.where(reason, fault.value)
 
     loop_.sweep()
-    for slot, value in (FAULT, fault), (RESIDUAL, loop_.residual), (GAIN, gain):
+    for slot, value in (
+        (Report.FAULT, fault),
+        (Report.RESIDUAL, loop_.residual),
+        (Report.GAIN, gain),
+    ):
         loop_.report[slot].store(value.value)
     return (fault.value > 0).any().where(report.to_float(), real(0.0))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from flowgraph.engine.layout import Report
 from flowgraph.engine.operation import run, vectors
-from flowgraph.engine.settle import FAULT, RESIDUAL
 from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, integer, loop, when
 
@@ -116,23 +116,29 @@ class Tile:
             (target + k).store((source + k).load(width) if source else target.zeros(width), count)
 
     def step(
-        self, ops: Value, count: Value, frame: Pointer, tape: Pointer, w: Pointer, step: Value
+        self,
+        ops: Value,
+        count: Value,
+        step: Value,
+        frame: Pointer,
+        tape: Pointer,
+        *weights: Pointer,
     ) -> None:
         """Run a schedule on one frame. Only a loop that failed has a result."""
 
         def check(result: Value) -> None:
             with when(result > 0):
                 slot, lane = result.to_integer(), Variable(0)
-                fault = frame + (slot + FAULT) * self.t.lanes
+                fault = frame + (slot + Report.FAULT) * self.t.lanes
                 for _ in trace.repeat(lambda: fault[lane.value].equals(0)):
                     lane.value += 1
                 whole, floats = Pointer(self.work.ir, INT), Pointer(self.work.ir, trace.FLOATS[64])
                 whole[1], whole[2], whole[3] = slot, self.first + lane.value, step
                 floats[4] = fault[lane.value].to_float(64)
-                floats[5] = frame[(slot + RESIDUAL) * self.t.lanes + lane.value].to_float(64)
+                floats[5] = frame[(slot + Report.RESIDUAL) * self.t.lanes + lane.value].to_float(64)
                 self._fail(Failure.FORWARD if frame is tape else Failure.BACKWARD)
 
-        run(at(ops), count, frame, tape, w, integer(1), then=check)
+        run(at(ops), count, frame, tape, *weights, integer(1), then=check)
 
     def windows(self, window: Value) -> Iterator[tuple[Value, Value]]:
         for first in loop(self.steps, window):

@@ -11,29 +11,23 @@ import numpy as np
 
 from flowgraph.data import Data
 from flowgraph.engine.execute import lanes_for, launch, slices
-from flowgraph.engine.operation import Op, decode, kernel
+from flowgraph.engine.operation import Call, Op, kernel
 from flowgraph.engine.plan import Plan, aligned
-from flowgraph.simd.jit import Target
-from flowgraph.simd.trace import Pointer, Value, loop
+from flowgraph.simd.trace import Value, loop
 
 _SCALARS = 32
 
 
 @kernel
 def _update(
-    t: Target,
-    record: Pointer,
-    memory: Pointer,
-    g: Pointer,
-    w: Pointer,
-    items: Value,
+    c: Call,
     formula: Callable[..., Value],
     options: tuple[Any, ...],
     scalars: tuple[str, ...],
     arrays: tuple[str, ...],
 ) -> None:
     """The table pairs each tied weight with the first of its tie. Only those have a step."""
-    op = decode(record)
+    t, op, memory, g, w, items = c.t, c.op, c.frame, c.g, c.w, c.steps
     for k in loop(op.depth, 2):
         g[op.table[k + 1]] += g[op.table[k]]
     memory[scalars.index("updates")] += 1

@@ -87,7 +87,7 @@ def address(function: Traced, target: Target, *options: Any) -> int:
         return builder.call(kernel, cgutils.unpack_tuple(builder, values[0]))
 
     body = intrinsic(lambda context, arguments: (types.float64(arguments), generate))
-    template = {5: _five, 15: _fifteen}[len(kinds)]
+    template = {5: _five, 6: _six, 15: _fifteen}[len(kinds)]
     name = _cache_name(function.__name__, function.__module__, target, *options)
     signature = types.float64(*[types.int64] * len(kinds))
     compiled = _cached(numba.cfunc, signature, _named(template, name, _body=body))
@@ -101,6 +101,10 @@ _body: Any = None
 
 def _five(a: int, b: int, c: int, d: int, e: int) -> float:
     return _body((a, b, c, d, e))
+
+
+def _six(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
+    return _body((a, b, c, d, e, f))
 
 
 def _fifteen(a, b, c, d, e, f, g, h, i, j, k, m, n, p, q):  # type: ignore[no-untyped-def]
@@ -124,13 +128,15 @@ def _source_digest() -> bytes:
 
 
 def _cache_name(name: str, *key: Any) -> str:
-    text = repr(
-        [
-            part.name if isinstance(part, Formula) else getattr(part, "__qualname__", part)
-            for part in key
-        ]
-    )
-    return f"{name}_{hashlib.blake2b(text.encode(), key=_source_digest()).hexdigest()[:16]}"
+    digest = hashlib.blake2b(repr(_plain(key)).encode(), key=_source_digest())
+    return f"{name}_{digest.hexdigest()[:16]}"
+
+
+def _plain(part: Any) -> Any:
+    """Functions and classes by name, so that the text is the same in every process."""
+    if isinstance(part, tuple):
+        return [*map(_plain, part)]
+    return part.name if isinstance(part, Formula) else getattr(part, "__qualname__", part)
 
 
 def _cached(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:

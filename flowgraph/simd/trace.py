@@ -179,6 +179,9 @@ class Value:
         second = self if following is None else following
         return Value(_builder.shuffle_vector(self.ir, second.ir, mask))
 
+    def split(self, width: int) -> list[Value]:
+        return [self.pick(range(first, first + width)) for first in range(0, self.width, width)]
+
     def sum(self) -> Value:
         return sums([self])[0]
 
@@ -203,10 +206,6 @@ def first_lanes(count: Value, width: int) -> Value:
     return lane_numbers(width, 32) < Value(_builder.trunc(count.ir, ir.IntType(32)))
 
 
-def _unzip(a: Value, b: Value) -> tuple[Value, Value]:
-    return a.pick(range(0, 2 * a.width, 2), b), a.pick(range(1, 2 * a.width, 2), b)
-
-
 def sums(vectors: Sequence[Value]) -> Value:
     """One vector that holds the sum of each of `vectors`, whose number is a power of two."""
     rest, span = list(vectors), 1
@@ -227,10 +226,14 @@ def sums(vectors: Sequence[Value]) -> Value:
 
 def transposed(rows: Sequence[Value]) -> list[Value]:
     """The columns of a square of vectors."""
-    for _ in range(len(rows).bit_length() - 1):
-        even, odd = zip(*map(_unzip, rows[::2], rows[1::2]))
-        rows = [*even, *odd]
-    return list(rows)
+    rows, width = list(rows), len(rows)
+    for span in (1 << k for k in range(width.bit_length() - 1)):
+        # Swap the off-diagonal quarters of every square whose side is twice `span`.
+        low = [lane + (width - span) * bool(lane & span) for lane in range(width)]
+        for k in (k for k in range(width) if not k & span):
+            a, b = rows[k], rows[k + span]
+            rows[k], rows[k + span] = a.pick(low, b), a.pick([lane + span for lane in low], b)
+    return rows
 
 
 class Pointer:
@@ -254,6 +257,19 @@ class Pointer:
     @property
     def address(self) -> Value:
         return Value(_builder.ptrtoint(self.ir, INT))
+
+    def prefetch(self) -> None:
+        """Start to bring this address into the cache. It need not be valid."""
+        word, address = ir.IntType(32), Pointer(self.ir, ir.IntType(8)).ir
+        signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(_builder.module, signature, "llvm.prefetch.p0")
+        _builder.call(function, [address, word(0), word(3), word(1)])
+
+    def scratch(self, count: int) -> Pointer:
+        """Room on the stack for `count` numbers of this type."""
+        place = cgutils.alloca_once(_builder, self.element, count)
+        place.align = 64
+        return Pointer(place, self.element)
 
     def zeros(self, width: int) -> Value:
         return Value(ir.Constant(self.element, 0)).splat(width)

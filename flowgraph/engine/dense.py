@@ -1,0 +1,167 @@
+"""Kernels for blocks of gains, in which every target has the same run of sources."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from flowgraph.engine.kernels import dot, start
+from flowgraph.engine.operation import Call, kernel, vectors
+from flowgraph.simd.jit import REGISTERS
+from flowgraph.simd.trace import (
+    Pointer,
+    Value,
+    Variable,
+    blocks,
+    first_lanes,
+    integer,
+    loop,
+    sums,
+    transposed,
+    when,
+)
+
+_WIDEST = REGISTERS // 8  # vectors in a row of the sums that are kept in registers
+
+
+def _row_blocks(c: Call, rows: Value, width: int) -> Iterator[tuple[Value, int]]:
+    most = min(8, REGISTERS * 3 // 4 * c.t.vector // width)
+    return blocks(rows, sorted({most, 4, 2, 1}, reverse=True))
+
+
+@kernel
+def dense(c: Call, adds: bool) -> None:
+    """target = Σ weight·source."""
+    op, w = c.op, c.w + c.op.weight
+    if c.lanes == 1:
+        with when(op.row_step.equals(1)):
+            _across_targets(c, w, adds)
+        with when(~op.row_step.equals(1)):
+            _across_sources(c, w, adds)
+        return
+    width = min(c.lanes, _WIDEST * c.t.vector)
+    for first in loop(c.lanes, width):
+        for row, size in _row_blocks(c, op.count, width):
+            totals = [start(c, adds, row + r, first, width) for r in range(size)]
+            for k in loop(op.depth):
+                source = (c.slot(op.source + k) + first).load(width)
+                column = w + row * op.row_step + k * op.column_step
+                for r, total in enumerate(totals):
+                    total.value = source.fma(column[r * op.row_step], total.value)
+            for r, total in enumerate(totals):
+                (c.slot(op.target + row + r) + first).store(total.value)
+
+
+def _across_targets(c: Call, w: Pointer, adds: bool) -> None:
+    op = c.op
+    for row, width, count in vectors(c.t, op.count):
+        # Four sums, because each multiply-add waits for the one before.
+        totals = [start(c, adds and r == 0, row, 0, width) for r in range(4)]
+        for k, size in blocks(op.depth, (4, 1)):
+            for r, total in enumerate(totals[:size]):
+                column = (w + row + (k + r) * op.column_step).load(width)
+                total.value = column.fma(c.frame[op.source + k + r], total.value)
+        one, two, three, four = (total.value for total in totals)
+        c.slot(op.target + row).store((one + two) + (three + four), count)
+
+
+def _across_sources(c: Call, w: Pointer, adds: bool) -> None:
+    op = c.op
+    for row, size in blocks(op.count, (8, 4, 2, 1)):
+        totals = [Variable(w.zeros(c.t.vector)) for _ in range(size)]
+        for k, width, count in vectors(c.t, op.depth):
+            source = c.slot(op.source + k).load(width)
+            if count is not None:
+                source = first_lanes(count, width).where(source, 0.0)
+            for r, total in enumerate(totals):
+                total.value = source.fma((w + (row + r) * op.row_step + k).load(width), total.value)
+        result = sums([total.value for total in totals]) + start(c, adds, row, 0, size).value
+        c.slot(op.target + row).store(result)
+
+
+class _Side(NamedTuple):
+    """The nodes at one end of a block's gains."""
+
+    signals: Pointer
+    step: Value  # from one frame's signals to the next one's
+    nodes: Value
+    stride: Value  # from one node's weights to the next one's
+
+
+@kernel
+def dense_gradient(c: Call) -> None:
+    """g += y_j·s̄_i for the gains of a `dense` operation, over frames as in `sparse_gradient`.
+
+    In memory the weights form rows, padded to whole vectors. A row belongs to a node at one end
+    of the gains, and its columns to the nodes at the other.
+    """
+    op, g = c.op, c.g + c.op.weight
+    targets = c.slot(op.target).address, op.addend * c.lanes, op.count, op.row_step
+    sources = c.taped(op.source).address, op.extra * -c.lanes, op.depth, op.column_step
+
+    def side(first: tuple[Value, ...], second: tuple[Value, ...]) -> _Side:
+        address, *rest = map(op.row_step.equals(1).where, first, second)
+        return _Side(Pointer(address.ir, g.element), *rest)
+
+    rows, columns = side(sources, targets), side(targets, sources)
+    small = c.steps.equals(1) if c.lanes == 1 else rows.nodes < 6
+    with when(small):
+        _dot_products(c, g, rows, columns)
+    with when(~small):
+        _outer_products(c, g, rows, columns)
+
+
+def _dot_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:
+    """A vector of weights at a time, for when there is too little work to be worth blocking."""
+    lanes, vector = c.lanes, c.t.vector
+    for step in loop(c.steps if lanes > 1 else 1):
+        for row in loop(rows.nodes):
+            signal = (rows.signals + step * rows.step + row * lanes).load(lanes)
+            for column in loop(columns.nodes, vector):
+                others = columns.signals + step * columns.step + column * lanes
+                place = g + row * rows.stride + column
+                if lanes == 1:
+                    place.store(others.load(vector).fma(signal[0], place.load(vector)))
+                else:
+                    slots = [(others + k * lanes).load(lanes) for k in range(vector)]
+                    place.store(place.load(vector) + sums([dot(c, signal, s) for s in slots]))
+
+
+def _outer_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:
+    """A matrix product whose sums run over the lanes, or with one lane over the steps."""
+    lanes, vector = c.lanes, c.t.vector
+    panel = g.scratch(lanes * _WIDEST * vector)
+    for at, size in blocks((columns.nodes - 1) // vector + 1, sorted({_WIDEST, 2, 1})[::-1]):
+        column, width = at * vector, size * vector
+        for step in loop(c.steps if lanes > 1 else 1):
+            down = rows.signals + step * rows.step
+            across = columns.signals + step * columns.step + column * lanes
+            if lanes == 1:
+                depth, down_step, across_step = c.steps, rows.step, columns.step
+            else:
+                _transpose(c, across, panel, width)
+                across, (depth, down_step, across_step) = panel, map(integer, (lanes, 1, width))
+            for row, height in _row_blocks(c, rows.nodes, width):
+                places = [g + (row + r) * rows.stride + column for r in range(height)]
+                for place, line in itertools.product(places, range(0, width, 512 // c.t.bits)):
+                    (place + line).prefetch()
+                totals = [Variable(g.zeros(width)) for _ in places]
+                for k in loop(depth):
+                    shared = (across + k * across_step).load(width)
+                    for r, total in enumerate(totals):
+                        total.value = shared.fma(
+                            down[(row + r) * lanes + k * down_step], total.value
+                        )
+                for place, total in zip(places, totals):
+                    place.store(place.load(width) + total.value)
+
+
+def _transpose(c: Call, slots: Pointer, panel: Pointer, width: int) -> None:
+    """Copy `width` slots into a row per lane."""
+    side = c.t.vector
+    for slot in loop(width, side):
+        for lane in loop(c.lanes, side):
+            square = [(slots + (slot + k) * c.lanes + lane).load(side) for k in range(side)]
+            for k, row in enumerate(transposed(square)):
+                (panel + (lane + k) * width + slot).store(row)
