@@ -73,23 +73,25 @@ class Wiring:
         return _by_node(self.targets, len(self.nodes))
 
     @cached_property
-    def feeders(self) -> list[list[int]]:
-        """For each node, the sources of its `incoming` edges."""
-        return _by_node(self.targets, len(self.nodes), self.sources)
-
-    @cached_property
     def outgoing(self) -> list[list[int]]:
         """For each node, the edges that start at it."""
         return _by_node(self.sources, len(self.nodes))
 
+    @property
+    def links(self) -> list[tuple[int, int]]:
+        """The source and target of each edge that acts within one step."""
+        links = list(zip(self.sources, self.targets))
+        return (
+            [k for edge, k in enumerate(links) if edge not in self.delays] if self.delays else links
+        )
+
     @cached_property
     def before(self) -> dict[int, list[int]]:
         """For each node, the nodes that it depends on within one step."""
-        before = dict(enumerate(self.feeders))
-        for node in {self.targets[edge] for edge in self.delays}:
-            pairs = zip(self.feeders[node], self.incoming[node])
-            before[node] = [source for source, edge in pairs if edge not in self.delays]
-        return before
+        return {
+            node: [self.sources[edge] for edge in edges if edge not in self.delays]
+            for node, edges in enumerate(self.incoming)
+        }
 
     @property
     def loops(self) -> list[list[int]]:
@@ -248,13 +250,11 @@ def components(before: Mapping[int, list[int]]) -> Iterator[list[int]]:
     return map(sorted, nx.strongly_connected_components(graph))
 
 
-def _by_node(ends: list[int], count: int, values: list[int] | None = None) -> list[list[int]]:
-    """Group the edges' numbers, or values, by one end. Sorting keeps a large graph in the cache."""
-    nodes = np.array(ends, np.int32)
-    order = nodes.argsort(kind="stable")
-    flat = (order if values is None else np.array(values, np.int32)[order]).tolist()
-    cuts = np.bincount(nodes, minlength=count).cumsum().tolist()
-    return [flat[a:b] for a, b in zip([0, *cuts], cuts)]
+def _by_node(ends: list[int], count: int) -> list[list[int]]:
+    edges: list[list[int]] = [[] for _ in range(count)]
+    for edge, node in enumerate(ends):
+        edges[node].append(edge)
+    return edges
 
 
 def reachable(nodes: set[int], ends: list[int], edges: list[list[int]]) -> set[int]:

@@ -115,13 +115,13 @@ def sparse(c: Call, adds: bool, gradient: bool, *then: tuple[Any, ...]) -> None:
 
     def summed(row: Value) -> Value:
         total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
-        end = at.value + 1 + 2 * op.table[at.value]
-        for entry in loop(end, 2, at.value + 1):
-            source, position = c.slot(op.table[entry]).load(c.lanes), op.table[entry + 1]
+        length, sources = op.table[at.value], op.table + at.value + 1
+        for k in loop(length):
+            source, position = c.slot(sources[k]).load(c.lanes), sources[length + k]
             total.value = source.fma(c.w[position], total.value)
             if gradient:
                 c.g[position] += dot(c, y, source).sum()
-        at.value = end
+        at.value += 1 + 2 * length
         return total.value
 
     if c.lanes == 1 or not then:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from flowgraph.wiring import Wiring, components, is_loop
@@ -52,24 +52,29 @@ class Layout:
         self._wiring = wiring
         self.slot = [-1] * len(wiring.nodes)
         self.size = IMPULSE + 1
-        self._function = {wiring.sources[e]: f.name for e, f in wiring.functions.items()}
-        self._function |= {wiring.targets[e]: f.name for e, f in wiring.functions.items()}
-        levels, loops = _levels(wiring.before)
+        self._kind = [""] * len(wiring.nodes)
+        for edge, function in wiring.functions.items():
+            self._kind[wiring.sources[edge]] = self._kind[wiring.targets[edge]] = function.name
+        for node in wiring.products:
+            self._kind[node] = f"\U0010ffff{self._kind[node]}"  # after all the sums
+        levels, loops = _levels(range(len(wiring.nodes)), wiring.links)
         self.loops = {nodes[0]: self._loop(nodes) for level in loops for nodes in level}
-        self._shares = self._in_place(kept)
+        roots = set(levels[0] if levels else ())  # they depend on nothing within a step
+        self._shares = self._in_place(roots.union(kept))
         self.overwritten = set(self._shares.values())
 
         self.stages: list[Stage | Loop] = []
-        delayed = {wiring.targets[edge] for edge in wiring.delays} - {*wiring.inputs}
-        delayed = {node for node in delayed if not wiring.before[node]}
-        self._place([*sorted(wiring.biases), *(n for n in wiring.inputs if not wiring.before[n])])
+        delayed = roots.intersection(wiring.targets[edge] for edge in wiring.delays)
+        delayed.difference_update(wiring.inputs)
+        self._place([*sorted(wiring.biases), *(node for node in wiring.inputs if node in roots)])
         for stage, looped in zip(levels, loops):
-            self._place([node for node in self._grouped(stage) if node not in delayed], vector)
+            self._place(self._grouped(set(stage) - delayed if delayed else stage), vector)
             self.stages.append(stage)
             for nodes in looped:
                 self.stages.append(self._place_loop(self.loops[nodes[0]]))
-        self.reserve(-self.size % vector if delayed else 0)
-        self._place_delayed(delayed)
+        if delayed:
+            self.reserve(-self.size % vector)
+            self._place_delayed(delayed)
         for stage in levels:
             stage.sort(key=self.slot.__getitem__)
         self.given = {edge: self.reserve(1) for edge in wiring.varying}
@@ -78,38 +83,39 @@ class Layout:
         self.size += count
         return self.size - count
 
-    def _in_place(self, kept: Collection[int]) -> dict[int, int]:
+    def _in_place(self, kept: set[int]) -> dict[int, int]:
         """The outputs y that can overwrite their sums s, since nothing reads s again."""
-        wiring = self._wiring
-        fan_out = Counter(wiring.sources)
+        wiring, fan_out = self._wiring, Counter(self._wiring.sources)
         looped = {node for loop in self.loops.values() for node in loop.nodes}
-        inputs, shares = set(wiring.inputs), {}
+        # s must not be a y itself, which the slope of an earlier branch needs.
+        read_again, entered = kept | looped | wiring.lagging, looped.union(wiring.inputs)
+        shares = {}
         for edge, function in wiring.functions.items():
             s, y = wiring.sources[edge], wiring.targets[edge]
-            alone = fan_out[s] == 1 and len(wiring.incoming[y]) == 1 and y not in inputs
-            # s must be a sum of this step, which the slope of an earlier branch does not need.
-            summed = wiring.before[s] and s not in wiring.lagging
-            free = s not in kept and s not in looped and y not in looped
-            if alone and summed and free and getattr(function, "slope_at_output", None):
+            alone = fan_out[s] == 1 and len(wiring.incoming[y]) == 1 and y not in entered
+            if alone and s not in read_again and getattr(function, "slope_at_output", None):
                 shares[y] = s
         return shares
 
-    def _grouped(self, stage: Stage) -> Stage:
+    def _grouped(self, nodes: Iterable[int]) -> Stage:
         """Put alike nodes side by side, so that one operation covers many."""
-        products, function = self._wiring.products, self._function
-        return sorted(stage, key=lambda node: (node in products, function.get(node, ""), node))
+        stage = sorted(nodes)
+        stage.sort(key=self._kind.__getitem__)
+        return stage
 
     def _place(self, nodes: list[int], vector: int = 1) -> None:
         """With one lane, a wide stage is fastest in whole, aligned vectors of its own."""
-        slot, shares = self.slot, self._shares
-        fresh = [node for node in nodes if slot[node] < 0 and node not in shares]
-        step = vector if len(fresh) >= 4 else 1
-        self.reserve(-self.size % step)
-        for place, node in enumerate(fresh, self.reserve(len(fresh) + -len(fresh) % step)):
-            slot[node] = place
+        slot, shares, fresh = self.slot, self._shares, []
         for node in nodes:
             if node in shares:
                 slot[node] = slot[shares[node]]
+            elif slot[node] < 0:
+                fresh.append(node)
+        step = vector if len(fresh) >= 4 else 1
+        size = self.size + -self.size % step
+        for place, node in enumerate(fresh, size):
+            slot[node] = place
+        self.size = size + len(fresh) + -len(fresh) % step
 
     def _place_delayed(self, delayed: set[int]) -> None:
         """Order the ends of delays like their sources, so that they are copied in runs."""
@@ -128,10 +134,10 @@ class Layout:
         states = self._wiring.lagging.intersection(nodes)
         while True:
             rest = set(nodes) - states
-            before = {v: [u for u in self._wiring.before[v] if u in rest] for v in sorted(rest)}
-            stages, cycles = _levels(before)
+            links = [(u, v) for v in rest for u in self._wiring.before[v] if u in rest]
+            stages, cycles = _levels(rest, links)
             if not any(cycles):
-                first, others = self._grouped(list(states)), [*map(self._grouped, stages)]
+                first, others = self._grouped(states), [*map(self._grouped, stages)]
                 return Loop(nodes, first, others, self._blocks(first, others))
             states.update(node for level in cycles for cycle in level for node in cycle)
 
@@ -161,48 +167,43 @@ class Layout:
         return loop
 
 
-def _levels(before: Mapping[int, list[int]]) -> tuple[list[Stage], list[list[list[int]]]]:
+def _levels(
+    nodes: Collection[int], links: list[tuple[int, int]]
+) -> tuple[list[Stage], list[list[list[int]]]]:
     """By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
-    depth, rest = _acyclic_depths(before)
-    stages: list[Stage] = [[] for _ in range(max(depth.values(), default=-1) + 1)]
+    after: dict[int, list[int]] = {node: [] for node in nodes}
+    waiting = dict.fromkeys(nodes, 0)
+    for u, v in links:
+        after[u].append(v)
+        waiting[v] += 1
+    stages: list[Stage] = []
+    stage = [node for node in nodes if not waiting[node]]
+    while stage:
+        stages.append(stage)
+        stage = []
+        for u in stages[-1]:
+            for v in after[u]:
+                waiting[v] = count = waiting[v] - 1
+                if not count:
+                    stage.append(v)
     cycles: list[list[list[int]]] = [[] for _ in stages]
-    for node, level in depth.items():
-        stages[level].append(node)
-    depth |= dict.fromkeys(rest, -1)
-    for nodes in (
-        components({v: [u for u in before[v] if u in rest] for v in sorted(rest)}) if rest else ()
-    ):
-        sources = before[nodes[0]] if len(nodes) == 1 else [u for v in nodes for u in before[v]]
-        level = 1 + max(map(depth.__getitem__, sources), default=-1)
+    if not any(waiting.values()):
+        return stages, cycles
+
+    # Some nodes are on a cycle, or behind one.
+    depth = {node: level for level, stage in enumerate(stages) for node in stage}
+    before: dict[int, list[int]] = {node: [] for node in sorted(nodes) if waiting[node]}
+    for u, v in links:
+        if v in before:
+            before[v].append(u)
+    for part in components({v: [u for u in before[v] if u in before] for v in before}):
+        level = 1 + max(depth.get(u, -1) for v in part for u in before[v])
         if level == len(stages):
             stages.append([])
             cycles.append([])
-        if is_loop(nodes, before):
-            cycles[level].append(nodes)
+        if is_loop(part, before):
+            cycles[level].append(part)
         else:
-            stages[level] += nodes
-        for node in nodes:
-            depth[node] = level
+            stages[level] += part
+        depth |= dict.fromkeys(part, level)
     return stages, cycles
-
-
-def _acyclic_depths(before: Mapping[int, list[int]]) -> tuple[dict[int, int], set[int]]:
-    """The depths of the nodes that no cycle feeds, and the other nodes.
-
-    This is several times cheaper than a search for cycles, which most networks do not have.
-    """
-    depth: dict[int, int] = {}
-    rest: set[int] = set()
-    for stack in ([node] for node in before if node not in depth and node not in rest):
-        while stack:
-            node = stack[-1]
-            try:
-                depth[node] = 1 + max(map(depth.__getitem__, before[node]), default=-1)
-                rest.discard(stack.pop())
-            except KeyError:
-                if node in rest:
-                    stack.pop()
-                else:
-                    rest.add(node)
-                    stack += [u for u in before[node] if u not in depth and u not in rest]
-    return depth, rest

@@ -21,11 +21,11 @@ class Op(NamedTuple):
     addend: Any = -1  # the first slot of what the result is added to, or -1
     source: Any = 0  # the first slot read
     depth: Any = 0  # the number of sources that each target has
+    table: Any = 0  # where the operation's list of 32-bit integers starts
+    extra: Any = 0  # up to the kernel
     weight: Any = 0  # the position of the first weight
     row_step: Any = 0  # from one target's weights to the next one's
     column_step: Any = 0  # from one source's weights to the next one's
-    table: Any = 0  # where the operation's list of 32-bit integers starts
-    extra: Any = 0  # up to the kernel
     body: Any = 0  # the number of following operations that this one runs itself
 
 

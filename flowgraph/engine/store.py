@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from flowgraph.engine.operation import Op
 from flowgraph.wiring import Wiring
+
+_SMALLEST_BLOCK = 12  # gains
 
 
 class Store:
@@ -18,22 +20,20 @@ class Store:
         self.position = [-1] * len(wiring.sources)  # by edge
         self.owner = [0] * len(wiring.sources)  # by edge: its dense block, from 1, or 0
         self.size = 0
-        self.trained: list[
-            tuple[Op, int]
-        ] = []  # the operations with a free weight, and their slots
+        self.trained: list[tuple[Op, int]] = []  # blocks with a free weight, and their slots
         self._frozen = wiring.frozen
         self._vector, self._blocks = vector, 0
 
-    def keyed(self, row: list[tuple[int, int]], span: int) -> dict[int, int]:
+    def keyed(self, edges: list[int], slots: list[int], span: int) -> dict[int, int]:
         """A row's edges, by keys that are consecutive where they can share a block.
 
-        A key is the source's slot plus a multiple of `span`.
+        A key is the slot of the edge's source plus a multiple of `span`.
         """
-        return dict(row)
+        return {slots[edge]: edge for edge in edges}
 
     def row(self, edges: Sequence[int]) -> Iterable[int]:
         places = range(self.size, self.size + len(edges))
-        for edge, place in zip(edges, places):
+        for place, edge in enumerate(edges, self.size):
             self.position[edge] = place
         self.size = places.stop
         return places
@@ -56,7 +56,7 @@ class Store:
         return first, row_step, column_step
 
     def note(self, op: Op, slot: int, edges: Iterable[int]) -> None:
-        """Learn which edges an operation serves."""
+        """Learn which edges a dense operation serves."""
         if not self._frozen.issuperset(edges):
             self.trained.append((op, slot))
 
@@ -74,9 +74,9 @@ class Filled(Store):
     def __init__(self, position: list[int], owner: list[int]) -> None:
         self.position, self.owner = position, owner
 
-    def keyed(self, row: list[tuple[int, int]], span: int) -> dict[int, int]:
+    def keyed(self, edges: list[int], slots: list[int], span: int) -> dict[int, int]:
         owner = self.owner
-        return {owner[edge] * span + slot: edge for slot, edge in row if owner[edge]}
+        return {owner[edge] * span + slots[edge]: edge for edge in edges if owner[edge]}
 
     def row(self, edges: Sequence[int]) -> Iterable[int]:
         return map(self.position.__getitem__, edges)
@@ -90,3 +90,27 @@ class Filled(Store):
 
     def note(self, op: Op, slot: int, edges: Iterable[int]) -> None:
         pass
+
+
+def shared_runs(rows: Sequence[dict[int, int]]) -> Iterator[tuple[int, int, list[range]]]:
+    """Find blocks: ranges of rows, each with the runs of consecutive keys that they all have."""
+    for first, last, common in _alike(rows):
+        if len(common) * (last - first) >= _SMALLEST_BLOCK:
+            starts = sorted(key for key in common if key - 1 not in common)
+            ends = sorted(key + 1 for key in common if key + 1 not in common)
+            runs = sorted(map(range, starts, ends), key=len)
+            if large := [keys for keys in runs if len(keys) * (last - first) >= _SMALLEST_BLOCK]:
+                yield first, last, runs if len(runs) <= 3 else large
+
+
+def _alike(rows: Sequence[dict[int, int]]) -> Iterator[tuple[int, int, set[int]]]:
+    """Group neighbouring rows for as long as most of their keys are common to all."""
+    first, common = 0, set(rows[0])
+    for k, row in enumerate(rows[1:], 1):
+        shared = common.intersection(row)
+        if 2 * len(shared) > max(len(row), len(rows[first])):
+            common = shared
+        else:
+            yield first, k, common
+            first, common = k, set(row)
+    yield first, len(rows), common
