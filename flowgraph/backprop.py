@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from flowgraph.branches import Node
 from flowgraph.costs import Cost, scored_nodes
 from flowgraph.network import Network
-from flowgraph.program import compile, forward, score
+from flowgraph.program import forward
 from flowgraph.results import Signals
+from flowgraph.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
 
 
@@ -64,11 +65,13 @@ def backpropagate(
     >>> run.errors["y"], run.derivative("x", "y")
     (array([2., 4.]), array([6., 4.]))
     """
-    program = compile(net)
-    data = program.read(x, d, mask, cost)
+    snapshot = Snapshot.of(net)
+    data = snapshot.read(x, d, mask, cost)
     if isinstance(data.shape, list):
         raise ValueError("the sequences differ in length: pass one at a time")
-    net = _with_outputs(net, [program.wiring.nodes[n] for n in scored_nodes(program.wiring, cost)])
+    net = _with_outputs(
+        net, [snapshot.wiring.nodes[n] for n in scored_nodes(snapshot.wiring, cost)]
+    )
     signals = forward(net, x)
     back = transpose(linearize(net, signals))
 

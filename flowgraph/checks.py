@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from flowgraph.costs import Cost
 from flowgraph.errors import ConvergenceError, GradientError, NumericalError
 from flowgraph.network import Network
-from flowgraph.program import compile
+from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot, totals
 
 _MOST_WEIGHTS = 64
 _STEPS = 1e-4, 1e-3, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10
@@ -52,48 +53,38 @@ def check_gradient(
     True
     """
     try:
-        program = compile(net, tolerance=1e-13)
-        g = program.gradient(x, d, cost=cost, mask=mask, inputs=True)
+        snapshot = Snapshot.of(net, tolerance=1e-13)
+        g = Program(snapshot).gradient(x, d, cost=cost, mask=mask, inputs=True)
     except ConvergenceError:
-        program = compile(net)
-        g = program.gradient(x, d, cost=cost, mask=mask, inputs=True)
-    data, weights, rng = (
-        program.read(x, d, mask, cost),
-        program.weights,
-        np.random.default_rng(seed),
-    )
+        snapshot = Snapshot.of(net)
+        g = Program(snapshot).gradient(x, d, cost=cost, mask=mask, inputs=True)
+    wiring, weights, rng = snapshot.wiring, snapshot.weights, np.random.default_rng(seed)
+    data = snapshot.read(x, d, mask, cost)
     if not math.isfinite(g.cost):
         raise NumericalError(f"the cost is {g.cost}: check the gradient where it is finite")
 
     def along_weights(direction: np.ndarray) -> Callable[[float], float]:
-        def moved(step: float) -> float:
-            program.weights = weights + step * direction
-            return program.backpropagate(data, cost, "cost")[0]
-
-        return moved
+        return lambda step: totals(snapshot.at(weights + step * direction), data, cost, False)[0]
 
     def cases() -> Iterator[tuple[str, float, float, Callable[[float], float]]]:
         """Each as a description, a derivative, the scale of its peers, and the cost along it."""
         sizes = np.maximum(np.abs(weights), 1.0)
         scale = float(np.abs(g.vector * sizes).max(initial=0))
         for k in np.sort(rng.permutation(len(weights))[:_MOST_WEIGHTS]):
-            u, v = program.wiring.edge(program.wiring.free_edges[k])
+            u, v = wiring.edge(wiring.free_edges[k])
             direction = sizes * (np.arange(len(weights)) == k)
             yield f"branch {u!r} -> {v!r}", g.vector @ direction, scale, along_weights(direction)
         for _ in range(3 * (len(weights) > _MOST_WEIGHTS)):
             direction = sizes * rng.normal(size=len(weights)) / math.sqrt(len(weights))
             yield "a random direction", g.vector @ direction, scale, along_weights(direction)
-        program.weights = weights
-        if inputs := len(program.wiring.inputs):
+        if inputs := len(wiring.inputs):
             parts = g.inputs if isinstance(g.inputs, list) else [g.inputs.reshape(-1, inputs)]
             shift = np.zeros_like(data.x)
             shift[:, :inputs] = rng.normal(size=(len(shift), inputs))
             terms = np.vstack(parts) * shift[:, :inputs]
 
             def moved(step: float) -> float:
-                return program.backpropagate(replace(data, x=data.x + step * shift), cost, "cost")[
-                    0
-                ]
+                return totals(snapshot, replace(data, x=data.x + step * shift), cost, False)[0]
 
             yield "the inputs", terms.sum(), float(np.abs(terms).max(initial=0)), moved
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -11,10 +10,14 @@ import numpy as np
 
 from flowgraph.data import Data
 from flowgraph.extras import require
-from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Data], tuple[Any, ...]]
+
+
+def on_cluster(x: object) -> bool:
+    return hasattr(x, "__dask_graph__")
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,10 @@ class Remote:
     parts: tuple[_Part, ...]
     steps: int
     cost: Any
-    skeleton: Any  # a program that the workers keep, so that they plan it only once
+    skeleton: Any  # a snapshot that the workers keep, so that they plan it only once
 
     @staticmethod
-    def of(program: Program, x: Any, d: Any, mask: Any, cost: Any) -> Remote:
+    def of(snapshot: Snapshot, x: Any, d: Any, mask: Any, cost: Any) -> Remote:
         dask, da = require("dask", "dask"), require("dask.array", "dask")
         given = [x, d] if mask is None else [x, d, mask]
         arrays = [
@@ -43,14 +46,14 @@ class Remote:
             for a in given
         ]
         arrays = [a.compute_chunk_sizes() if np.isnan(a.size) else a for a in arrays]
-        x, sequential = arrays[0], bool(program.wiring.delays)
+        x, sequential = arrays[0], bool(snapshot.wiring.delays)
         if x.ndim != 2 + sequential or any(a.shape[:1] != x.shape[:1] for a in arrays):
             raise ValueError(
                 f"the Dask arrays have shapes {[a.shape for a in arrays]}: give x as "
                 f"({'sequences, steps' if sequential else 'patterns'}, inputs), and d as many"
             )
         arrays = [a.rechunk((x.chunks[0], *[-1] * (a.ndim - 1))) for a in arrays]
-        skeleton = dask.delayed(copy.copy(program), traverse=False)
+        skeleton = dask.delayed(snapshot, traverse=False)
         if hasattr(getattr(dask.base.get_scheduler(), "__self__", None), "scheduler_info"):
             *arrays, skeleton = dask.persist(*arrays, skeleton)  # on a cluster, which can spill
         blocks = zip(*(a.to_delayed(optimize_graph=False).ravel() for a in arrays))
@@ -66,9 +69,9 @@ class Remote:
     def rows(self) -> int:
         return self.count * self.steps
 
-    def map(self, function: Callable[..., T], program: Program, *arguments: Any) -> list[T]:
+    def map(self, function: Callable[..., T], snapshot: Snapshot, *arguments: Any) -> list[T]:
         dask = require("dask", "dask")
-        job = dask.delayed(_Job(function, program.weights, self.cost, arguments), traverse=False)
+        job = dask.delayed(_Job(function, snapshot.weights, self.cost, arguments), traverse=False)
         tasks = [
             dask.delayed(_Task(part.first, part.changes), pure=False)(
                 job, self.skeleton, *part.blocks
@@ -103,9 +106,9 @@ class _Task:
     def __init__(self, first: int, changes: tuple[Change, ...]) -> None:
         self.first, self.changes = first, changes
 
-    def __call__(self, job: _Job, skeleton: Program, x: Any, d: Any, mask: Any = None) -> Any:
-        program = skeleton.at(job.weights)
-        data = replace(program.read(x, d, mask, job.cost), first=self.first)
+    def __call__(self, job: _Job, skeleton: Snapshot, x: Any, d: Any, mask: Any = None) -> Any:
+        snapshot = skeleton.at(job.weights)
+        data = replace(snapshot.read(x, d, mask, job.cost), first=self.first)
         for function, arguments in self.changes:
             data = function(data, *arguments)
-        return job.function(program, data, *job.arguments)
+        return job.function(snapshot, data, *job.arguments)

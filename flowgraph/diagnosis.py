@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 
 from flowgraph.data import Data
 from flowgraph.errors import NumericalError
-
-if TYPE_CHECKING:
-    from flowgraph.program import Program
+from flowgraph.wiring import Wiring
 
 
-def explain(program: Program, data: Data, vector: np.ndarray | None) -> NoReturn:
-    wiring, stages = program.wiring, program.ready(None, True)[0].layout.stages
-    order = [n for stage in stages for n in (stage if isinstance(stage, list) else stage.nodes)]
+def explain(
+    wiring: Wiring,
+    order: list[int],
+    observe: Callable[[Data, list[int]], np.ndarray],
+    data: Data,
+    vector: np.ndarray | None,
+) -> NoReturn:
+    """`order` has the nodes as they are computed, and `vector` is the gradient, if there is one."""
     size = max(1, 1_000_000 // (len(order) * data.steps))
     for part in data.batches(size):
-        signals = program.observe(part.compact(), order)
+        signals = observe(part.compact(), order)
         for row, column in np.argwhere(~np.isfinite(signals))[:1]:
             node, value = order[column], dict(zip(order, signals[row]))
             causes = [

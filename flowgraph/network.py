@@ -17,7 +17,7 @@ from flowgraph import branches, summary
 from flowgraph.branches import BIAS, Attributes, Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.nonlinearities import Nonlinearity
-from flowgraph.weights import checked_weights, random_weights
+from flowgraph.weights import checked_weights, free_weights, random_weights
 from flowgraph.wiring import ports, read, uncollected
 
 MAX_DELAY = 1_000_000
@@ -184,10 +184,7 @@ class Network(nx.DiGraph):
     @property
     def weights(self) -> np.ndarray:
         """The free weights, in the order of their first branches in `edges`. Assign to set them."""
-        wiring, gains = read(self)
-        values = gains.constant[wiring.free_edges]
-        values.flags.writeable = False
-        return values
+        return free_weights(*read(self))
 
     @weights.setter
     def weights(self, values: ArrayLike) -> None:

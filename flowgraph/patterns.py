@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from flowgraph.cluster import Remote, on_cluster
+from flowgraph.costs import Cost
 from flowgraph.data import Data
-
-if TYPE_CHECKING:
-    from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ class Patterns(Protocol):
     @property
     def rows(self) -> int: ...
 
-    def map(self, function: Callable[..., T], program: Program, *arguments: Any) -> list[T]:
-        """`function(program, data, *arguments)` for the data of each part."""
+    def map(self, function: Callable[..., T], snapshot: Snapshot, *arguments: Any) -> list[T]:
+        """`function(snapshot, data, *arguments)` for the data of each part."""
 
     def select(self, items: np.ndarray) -> Patterns:
         """Some of the items, given in rising order."""
@@ -49,14 +49,20 @@ class Local:
     def rows(self) -> int:
         return len(self.data.x)
 
-    def map(self, function: Callable[..., T], program: Program, *arguments: Any) -> list[T]:
-        return [function(program, self.data, *arguments)]
+    def map(self, function: Callable[..., T], snapshot: Snapshot, *arguments: Any) -> list[T]:
+        return [function(snapshot, self.data, *arguments)]
 
     def select(self, items: np.ndarray) -> Local:
         return Local(self.data.select(items).compact())
 
     def changed(self, function: Callable[..., Data], *arguments: Any) -> Local:
         return Local(function(self.data, *arguments))
+
+
+def read_patterns(snapshot: Snapshot, x: Any, d: Any, mask: Any, cost: str | Cost) -> Patterns:
+    if on_cluster(x):
+        return Remote.of(snapshot, x, d, mask, cost)
+    return Local(snapshot.read(x, d, mask, cost))
 
 
 def add_up(parts: list[tuple[float, np.ndarray]]) -> tuple[float, Any]:
@@ -88,8 +94,8 @@ def windows(data: Data, window: int) -> Iterator[tuple[Data, np.ndarray]]:
 
 
 def resume(
-    program: Program, window: Data, state: np.ndarray | None, going: np.ndarray
+    snapshot: Snapshot, window: Data, state: np.ndarray | None, going: np.ndarray
 ) -> np.ndarray | None:
     """Start a window from the last one's state, and return room for its own."""
     window.state = None if state is None else state[going]
-    return program.new_state(window)
+    return snapshot.new_state(window)

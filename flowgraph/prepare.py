@@ -14,7 +14,7 @@ from flowgraph.branches import BIAS, Node
 from flowgraph.data import numbers
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
-from flowgraph.program import compile
+from flowgraph.snapshot import Snapshot
 
 
 def normalize(net: Network, x: ArrayLike, *, decorrelate: bool = False) -> Network:
@@ -31,7 +31,7 @@ def normalize(net: Network, x: ArrayLike, *, decorrelate: bool = False) -> Netwo
     >>> fg.forward(normalize(fg.layered([1, 1]), x), x)["x1", "normalized"]
     array([-1.,  1.])
     """
-    data, inputs = compile(net).read(x), net.inputs
+    data, inputs = Snapshot.of(net).read(x), net.inputs
     if not np.isfinite(data.x).all():
         data.refuse_non_finite()
     if not len(data.x):

@@ -17,7 +17,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from flowgraph.costs import scored_nodes
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
-from flowgraph.program import compile, forward
+from flowgraph.program import Program, forward
+from flowgraph.snapshot import Snapshot
 from flowgraph.topologies import layered
 from flowgraph.training import Optimizer
 from flowgraph.training.automatic import Automatic
@@ -176,8 +177,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, for each row of X."""
-        x, program = self._inputs(X), compile(self.network_)
-        wiring, signals = program.wiring, program.forward(x)
+        x, snapshot = self._inputs(X), Snapshot.of(self.network_)
+        wiring, signals = snapshot.wiring, Program(snapshot).forward(x)
         nodes = scored_nodes(wiring, _cross_entropy(len(wiring.outputs)))
         logits = signals.outputs
         if list(nodes) != wiring.outputs:

@@ -1,11 +1,18 @@
-"""Vectors of free weights: drawn at random, or given by the user and checked."""
+"""Vectors of free weights: read, drawn at random, or given by the user and checked."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.wiring import Wiring
+from flowgraph.wiring import Gains, Wiring
+
+
+def free_weights(wiring: Wiring, gains: Gains) -> np.ndarray:
+    """Read-only, since writing into the result would change nothing."""
+    values = gains.constant[wiring.free_edges]
+    values.flags.writeable = False
+    return values
 
 
 def random_weights(wiring: Wiring, seed: Any, scale: float = 1.0) -> np.ndarray:

@@ -13,6 +13,7 @@ from test_nonlinearities import EXACT, mp
 
 import flowgraph as fg
 from flowgraph.derivatives import diagonal_hessian, gauss_newton, join, roughness
+from flowgraph.snapshot import Snapshot
 from flowgraph.testing import problems
 
 trainable = problems(max_nodes=6).filter(lambda problem: len(problem[0].weights))
@@ -124,43 +125,46 @@ def test_the_users_own_function_and_cost_need_only_what_is_used():
 @pytest.mark.parametrize("cost", ["quadratic", "logistic", "softmax"])
 @pytest.mark.parametrize("delay", [0, 1])
 def test_gauss_newton_is_the_hessian_at_a_perfect_fit(cost, delay):
-    program = fg.compile(fg.fully_recurrent(2, 2, 3, delay=delay))
+    net = fg.fully_recurrent(2, 2, 3, delay=delay)
+    program, snapshot = fg.compile(net), Snapshot.of(net)
     x = np.random.default_rng(0).normal(size=(5, 2))
     e = np.exp(o := program.forward(x).outputs)
     d = {"quadratic": o, "logistic": e / (1 + e), "softmax": e / e.sum(1, keepdims=True)}[cost]
     hessian = [program.hessian_vector(x, d, v, cost=cost) for v in np.eye(len(program.weights))]
-    assert_allclose(gauss_newton(program, program.read(x, d, None, cost), cost), hessian, atol=1e-7)
+    assert_allclose(
+        gauss_newton(snapshot, snapshot.read(x, d, None, cost), cost), hessian, atol=1e-7
+    )
 
 
 def test_the_diagonal_estimate_is_exact_where_paths_do_not_interfere():
     rng = np.random.default_rng(0)
-    program, x = fg.compile(fg.layered([3, 14, 2], output="tanh")), rng.normal(size=(9, 3))
-    data = program.read(x, x[:, :2], None, "quadratic")
-    expected = gauss_newton(program, data, "quadratic").diagonal()
-    assert_allclose(diagonal_hessian(program, data, "quadratic"), expected)
+    snapshot, x = Snapshot.of(fg.layered([3, 14, 2], output="tanh")), rng.normal(size=(9, 3))
+    data = snapshot.read(x, x[:, :2], None, "quadratic")
+    expected = gauss_newton(snapshot, data, "quadratic").diagonal()
+    assert_allclose(diagonal_hessian(snapshot, data, "quadratic"), expected)
 
     net = oracle.build("x", "y", ("x", "a", 0.7), ("a", "b", "z"), ("b", "y", "tanh"))
-    program, x = fg.compile(net), [[1, 2, 0.5], [-1, 0.3]]
-    data = program.read(x, x, None, "quadratic")
+    snapshot, x = Snapshot.of(net), [[1, 2, 0.5], [-1, 0.3]]
+    data = snapshot.read(x, x, None, "quadratic")
     assert_allclose(
-        diagonal_hessian(program, data, "quadratic"), gauss_newton(program, data, "quadratic")[0]
+        diagonal_hessian(snapshot, data, "quadratic"), gauss_newton(snapshot, data, "quadratic")[0]
     )
 
 
 def test_the_curvature_penalty():
     net, x = fg.fully_recurrent(2, 3, 2, delay=0), np.random.default_rng(0).normal(size=(4, 2))
     net.randomize(scale=1.5)
-    program = fg.compile(net, tolerance=1e-13)
-    data, weights = program.read(x, x, None, "quadratic"), program.weights
+    snapshot = Snapshot.of(net, tolerance=1e-13)
+    data, weights = snapshot.read(x, x, None, "quadratic"), snapshot.weights
     bends = [
         (oracle.outputs(net, x + h) - 2 * oracle.outputs(net, x) + oracle.outputs(net, x - h))
         / 1e-6
         for h in 1e-3 * np.eye(2)
     ]
-    value, vector = roughness(program, data, True)
+    value, vector = roughness(snapshot, data, True)
     assert value == pytest.approx(np.square(bends).sum(), rel=1e-4)
-    program.weights = weights + 1e-7
-    assert (roughness(program, data, False)[0] - value) / 1e-7 == pytest.approx(
+    snapshot = snapshot.at(weights + 1e-7)
+    assert (roughness(snapshot, data, False)[0] - value) / 1e-7 == pytest.approx(
         vector.sum(), rel=1e-4
     )
 

@@ -13,9 +13,10 @@ from flowgraph.branches import Node
 from flowgraph.engine.layout import Layout
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network
-from flowgraph.program import compile, forward
+from flowgraph.program import forward
 from flowgraph.recurrent import PerNode, per_node, split
 from flowgraph.results import Signals
+from flowgraph.snapshot import Snapshot
 from flowgraph.wiring import read
 
 MAX_NUMBERS = 100_000_000
@@ -247,7 +248,7 @@ def checked_tau(tau: PerNode, nodes: list[Node]) -> np.ndarray:
 
 def patterns(net: Network, x: ArrayLike) -> np.ndarray:
     """x, checked as `forward` would."""
-    data = compile(net).read(x)
+    data = Snapshot.of(net).read(x)
     if not np.isfinite(data.x).all():
         data.refuse_non_finite()
     return data.x[:, : len(net.inputs)]

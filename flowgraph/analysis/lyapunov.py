@@ -17,6 +17,7 @@ from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 from flowgraph.program import compile
 from flowgraph.transforms import linearize
+from flowgraph.wiring import read
 
 
 def _x_log_x(x: np.ndarray) -> np.ndarray:
@@ -73,8 +74,7 @@ def lyapunov(net: Network, x: ArrayLike, state: ArrayLike) -> np.ndarray:
         branch = sums[net.sum_of(node)][node, "drive"]
         branch.clear()
         branch["weight"] = 1.0
-    program = compile(sums)
-    wiring = program.wiring
+    program, wiring = compile(sums), read(sums)[0]
     for node in [*wiring.products, *(wiring.targets[edge] for edge in wiring.varying)][:1]:
         raise NetworkError(
             f"the Lyapunov function needs plain sums and weights, but {wiring.nodes[node]!r} is a "

@@ -29,6 +29,7 @@ from flowgraph.nonlinearities import nonlinearity
 from flowgraph.program import compile, forward
 from flowgraph.recurrent import PerNode
 from flowgraph.transforms import linearize
+from flowgraph.wiring import read
 
 MAX_STATES = 2_000
 """The most lagging nodes whose eigenvalues will be computed, since that takes a dense matrix."""
@@ -195,7 +196,7 @@ class _Dynamics:
                 "eigenvalues: use simulate to watch the network settle"
             )
         self.tau, self.opened = checked_tau(tau, self.nodes), opened(net, self.nodes)
-        self.program = compile(self.opened)
+        self.program, self.wiring = compile(self.opened), read(self.opened)[0]
 
     def imbalance(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self.program.forward(np.hstack([x, y])).outputs - y
@@ -215,7 +216,7 @@ class _Dynamics:
         return Stability(self.nodes, eigenvalues)
 
     def fixed_points(self, x: np.ndarray) -> np.ndarray:
-        wiring = self.program.wiring
+        wiring = self.wiring
         if not (wiring.functions or wiring.products):
             return np.zeros((len(x), len(self.nodes)))  # F is the same everywhere
         try:

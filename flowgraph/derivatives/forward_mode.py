@@ -19,8 +19,8 @@ from flowgraph.derivatives.joint import Derived, with_increments
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.patterns import chunks
-from flowgraph.program import Program, compile, score
 from flowgraph.results import Gradient
+from flowgraph.snapshot import Snapshot, score
 
 MAX_JACOBIAN = 1 << 28
 MAX_REAL_TIME = 10_000
@@ -39,11 +39,11 @@ def jacobian(net: Network, x: ArrayLike) -> np.ndarray:
     >>> jacobian(net, [[3.0], [4.0]]).tolist()
     [[[3.0]], [[4.0]]]
     """
-    program = compile(net)
-    data, width = program.read(x), (len(net.outputs), len(program.wiring.free_edges))
+    snapshot = Snapshot.of(net)
+    data, width = snapshot.read(x), (len(net.outputs), len(snapshot.wiring.free_edges))
     if len(data.x) * width[0] * width[1] > MAX_JACOBIAN:
         raise ValueError(f"the Jacobian would have over {MAX_JACOBIAN:,} entries: pass less data")
-    parts = [block for _, _, block in _blocks(program, data, "quadratic")]
+    parts = [block for _, _, block in _blocks(snapshot, data, "quadratic")]
     return data.shaped(np.concatenate([np.empty((0, *width)), *parts]))
 
 
@@ -60,17 +60,17 @@ def rtrl(
     It runs forward in time only, in memory that does not grow with the sequence. Its time grows
     with the square of the number of weights.
     """
-    program = compile(net)
-    data = program.read(x, d, mask, cost)
-    value, vector = RealTime(cost).advance(program, data, np.ones(data.count, bool))
-    return Gradient(value, vector, None, program.wiring, None)
+    snapshot = Snapshot.of(net)
+    data = snapshot.read(x, d, mask, cost)
+    value, vector = RealTime(cost).advance(snapshot, data, np.ones(data.count, bool))
+    return Gradient(value, vector, None, snapshot.wiring, None)
 
 
-def gauss_newton(program: Program, data: Data, cost: str | Cost) -> np.ndarray:
+def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:
     """Jᵀ·∂²E/∂o²·J."""
-    count = len(program.wiring.free_edges)
+    count = len(snapshot.wiring.free_edges)
     total = np.zeros((count, count))
-    for part, o, block in _blocks(program, data, cost):
+    for part, o, block in _blocks(snapshot, data, cost):
         diagonal, coupling = curvature(cost, o, part.d, part.mask)
         rows = (block * np.sqrt(diagonal)[:, :, None]).reshape(-1, count)
         total += rows.T @ rows
@@ -86,11 +86,13 @@ class RealTime:
     def __init__(self, cost: str | Cost) -> None:
         self._cost, self._states = cost, list[Any]()
 
-    def advance(self, program: Program, data: Data, going: np.ndarray) -> tuple[float, np.ndarray]:
+    def advance(
+        self, snapshot: Snapshot, data: Data, going: np.ndarray
+    ) -> tuple[float, np.ndarray]:
         """The cost of the next steps and its gradient. `going` marks the sequences that go on."""
         self._states = [s for s, on in zip(self._states or [None] * len(going), going) if on]
-        total, vector = 0.0, np.zeros(len(program.wiring.free_edges))
-        for part, o, block in _blocks(program, data, self._cost, self._states):
+        total, vector = 0.0, np.zeros(len(snapshot.wiring.free_edges))
+        for part, o, block in _blocks(snapshot, data, self._cost, self._states):
             value, errors = score(self._cost, o, part.d, part.mask)
             total += value
             vector += np.einsum("rk,rkw->w", errors, block)
@@ -98,17 +100,17 @@ class RealTime:
 
 
 def _blocks(
-    program: Program, data: Data, cost: Any, states: list[Any] | None = None
+    snapshot: Snapshot, data: Data, cost: Any, states: list[Any] | None = None
 ) -> Iterator[Block]:
-    if not len(program.wiring.free_edges):
+    if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight: add a trainable gain")
-    if not program.wiring.delays:
-        return _by_transposing(program, data, cost)
-    return _by_linearizing(program, data, cost, states or [None] * data.count)
+    if not snapshot.wiring.delays:
+        return _by_transposing(snapshot, data, cost)
+    return _by_linearizing(snapshot, data, cost, states or [None] * data.count)
 
 
-def _by_transposing(program: Program, data: Data, cost: Any) -> Iterator[Block]:
-    wiring, outputs = program.wiring, program.ready(cost)[0].outputs
+def _by_transposing(snapshot: Snapshot, data: Data, cost: Any) -> Iterator[Block]:
+    wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
     edges = np.argsort(wiring.free, kind="stable")[np.count_nonzero(wiring.free < 0) :]
     groups = np.flatnonzero(np.diff(wiring.free[edges], prepend=-1))
     (sources, j), (targets, i) = (
@@ -116,27 +118,29 @@ def _by_transposing(program: Program, data: Data, cost: Any) -> Iterator[Block]:
         for ends in (wiring.sources, wiring.targets)
     )
     for part in chunks(data, len(edges) * len(outputs)):
-        seen = program.observe(part, [*sources.tolist(), *outputs])
+        seen = snapshot.observe(part, [*sources.tolist(), *outputs])
         y, block = seen[:, j], np.empty((len(seen), len(outputs), len(groups)))
-        for k, unit in enumerate(np.eye(len(outputs), dtype=program.dtype)):
+        for k, unit in enumerate(np.eye(len(outputs), dtype=snapshot.dtype)):
             probe = replace(part, d=np.tile(unit, (len(seen), 1)), mask=None)
-            s_bar = program.backpropagate(probe, cost, "weights", targets.tolist(), given=True)[2]
+            s_bar = snapshot.backpropagate(probe, cost, "weights", targets.tolist(), given=True)[2]
             products = y * s_bar[:, i]
             block[:, k] = np.add.reduceat(products, groups, axis=1) if wiring.ties else products
         yield part, seen[:, len(sources) :], block
 
 
-def _by_linearizing(program: Program, data: Data, cost: Any, states: list[Any]) -> Iterator[Block]:
-    count, inputs = len(program.wiring.free_edges), len(program.wiring.inputs)
+def _by_linearizing(
+    snapshot: Snapshot, data: Data, cost: Any, states: list[Any]
+) -> Iterator[Block]:
+    count, inputs = len(snapshot.wiring.free_edges), len(snapshot.wiring.inputs)
     if count > MAX_REAL_TIME:
         raise ValueError(
             f"forward derivatives take up to {MAX_REAL_TIME:,} free weights, but the network has "
             f"{count:,}: use backpropagation through time"
         )
-    joint = Derived.of(program, cost, with_increments, True).program(program)
-    outputs = len(program.wiring.outputs)
+    joint = Derived.of(snapshot, cost, with_increments, True).snapshot(snapshot)
+    outputs = len(snapshot.wiring.outputs)
     window = max(1, min(data.steps, (1 << 19) // (count * (count + inputs))))
-    lanes = np.zeros((count, window, inputs + count), program.dtype)
+    lanes = np.zeros((count, window, inputs + count), snapshot.dtype)
     lanes[np.arange(count), :, inputs + np.arange(count)] = 1
     spans = data.select(np.arange(data.count)).spans.reshape(-1, 2).tolist()
     for item, (first, length) in enumerate(spans):

@@ -12,7 +12,7 @@ from flowgraph.branches import Cofactor, Node, Slope, varies
 from flowgraph.errors import NetworkError
 from flowgraph.labelled import labelled
 from flowgraph.network import Network
-from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot
 from flowgraph.transforms import linearize
 from flowgraph.wiring import Gains, Wiring, read
 
@@ -105,7 +105,7 @@ def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
 
 
 class Derived:
-    """A network made from a program's wiring, which takes its gains from any such program."""
+    """A network made from a snapshot's wiring, which takes its gains from any such snapshot."""
 
     def __init__(self, net: Network) -> None:
         self.symbolic, self._gains = read(net)
@@ -114,9 +114,9 @@ class Derived:
         self._plans: dict[Any, Any] = {}
 
     @staticmethod
-    def of(program: Program, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
+    def of(snapshot: Snapshot, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
         """`make(net, wiring, *options)`, for the labelled network whose outputs `cost` reads."""
-        wiring, outputs = program.wiring, program.ready(cost)[0].outputs
+        wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
         if wiring.varying:
             u, v = wiring.edge(next(iter(wiring.varying)))
             raise NetworkError(
@@ -124,23 +124,23 @@ class Derived:
                 "input to a product node, or use a first-order method"
             )
         key = make, outputs, *options
-        if key not in program.plans:
+        if key not in snapshot.plans:
             net = labelled(wiring, outputs)
             for edge, pair in enumerate(zip(wiring.sources, wiring.targets)):
                 if edge not in wiring.functions and pair[1] not in wiring.products:
                     net.edges[pair].update(label=edge, trainable=bool(wiring.free[edge] >= 0))
                 if wiring.delays.get(edge):
                     net.edges[pair]["initial"] = 1.0
-            program.plans[key] = Derived(make(net, wiring, *options))
-        return program.plans[key]
+            snapshot.plans[key] = Derived(make(net, wiring, *options))
+        return snapshot.plans[key]
 
-    def program(self, parent: Program, values: np.ndarray | None = None) -> Program:
+    def snapshot(self, parent: Snapshot, values: np.ndarray | None = None) -> Snapshot:
         """With `values` by label, or else the parent's gains."""
         values = np.append(parent.gains.constant if values is None else values, 0.0)
         gains = np.where(self._labels < 0, self._gains.constant, values[self._labels])
-        return Program(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans)
+        return Snapshot(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans)
 
-    def collect(self, parent: Program, vector: np.ndarray) -> np.ndarray:
+    def collect(self, parent: Snapshot, vector: np.ndarray) -> np.ndarray:
         """The gradient for the parent's free weights, from this network's."""
         places = parent.wiring.free[self._labels[self.wiring.free_edges]]
         return np.bincount(places, vector, len(parent.wiring.free_edges)).astype(parent.dtype)

@@ -14,38 +14,38 @@ from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.nonlinearities import unknown
 from flowgraph.patterns import chunks
-from flowgraph.program import Program, score
+from flowgraph.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
 from flowgraph.wiring import Wiring
 
 
-def hessian_vector(program: Program, data: Data, cost: str | Cost, v: np.ndarray) -> np.ndarray:
+def hessian_vector(snapshot: Snapshot, data: Data, cost: str | Cost, v: np.ndarray) -> np.ndarray:
     """H·v is the gradient of g·v.
 
     By the transposition theorem g·v = Σ y_j·s̄_i·v_ji = Σ ∂E/∂o·ȯ, where ȯ is the increment that
     the change v causes. The second form runs forward in time, so it serves sequences too.
     """
-    derived = _differentiable(Derived.of(program, cost, with_increments, False))
-    joint = derived.program(program, np.concatenate([program.gains.constant, v]))
+    derived = _differentiable(Derived.of(snapshot, cost, with_increments, False))
+    joint = derived.snapshot(snapshot, np.concatenate([snapshot.gains.constant, v]))
     o, increments = np.hsplit(joint.observe(data), 2)
     errors = score(cost, o, data.d, data.mask)[1]
     both = np.hstack([curvature_along(cost, o, data.d, data.mask, increments), errors])
-    probe = replace(data, d=both.astype(program.dtype), mask=None)
-    return derived.collect(program, joint.backpropagate(probe, "quadratic", given=True)[1])
+    probe = replace(data, d=both.astype(snapshot.dtype), mask=None)
+    return derived.collect(snapshot, joint.backpropagate(probe, "quadratic", given=True)[1])
 
 
-def roughness(program: Program, data: Data, gradient: bool) -> tuple[float, Any]:
+def roughness(snapshot: Snapshot, data: Data, gradient: bool) -> tuple[float, Any]:
     """Σ(∂²o/∂x²)² over patterns, outputs and inputs, and its gradient."""
-    derived = _differentiable(Derived.of(program, None, _second_increments))
-    joint, count = derived.program(program), len(program.wiring.inputs)
-    x = np.hstack([data.x, np.zeros((len(data.x), 3 * count), program.dtype)])
+    derived = _differentiable(Derived.of(snapshot, None, _second_increments))
+    joint, count = derived.snapshot(snapshot), len(snapshot.wiring.inputs)
+    x = np.hstack([data.x, np.zeros((len(data.x), 3 * count), snapshot.dtype)])
     probe = replace(data, x=x, d=np.zeros_like(data.d), mask=None)
-    total, vector = 0.0, np.zeros(len(program.wiring.free_edges))
+    total, vector = 0.0, np.zeros(len(snapshot.wiring.free_edges))
     for k in range(count):
         x[:, [count + k, 2 * count + k]] = 1
         value, part, _ = joint.backpropagate(probe, "quadratic", "weights" if gradient else "cost")
         x[:, count:] = 0
-        total, vector = total + value, vector + (derived.collect(program, part) if gradient else 0)
+        total, vector = total + value, vector + (derived.collect(snapshot, part) if gradient else 0)
     return total, vector
 
 
@@ -69,21 +69,27 @@ def _differentiable(derived: Derived) -> Derived:
     return derived
 
 
-def diagonal_hessian(program: Program, data: Data, cost: str | Cost) -> np.ndarray:
+def diagonal_hessian(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:
     """Σ y_j²·∂²E/∂s_i², with the second factor from the backpropagation network, gains squared.
 
     As in Becker and Le Cun's method, paths are taken not to interfere.
     """
-    wiring, outputs = program.wiring, list(program.ready(cost)[0].outputs)
-    back, pairs = Derived.of(program, cost, _backpropagation), Derived.of(program, cost, _branches)
-    squared, products = back.program(program, program.gains.constant**2), pairs.program(program)
+    wiring, outputs = snapshot.wiring, list(snapshot.ready(cost)[0].outputs)
+    back, pairs = (
+        Derived.of(snapshot, cost, _backpropagation),
+        Derived.of(snapshot, cost, _branches),
+    )
+    squared, products = (
+        back.snapshot(snapshot, snapshot.gains.constant**2),
+        pairs.snapshot(snapshot),
+    )
     names: Any = pairs.wiring.nodes
     sources, targets = (
         [names[n][0] for n in ends] for ends in (pairs.wiring.inputs, pairs.wiring.outputs)
     )
     total = np.zeros(len(wiring.free_edges))
     for part in chunks(data, len(wiring.nodes)):
-        y = program.observe(part, range(len(wiring.nodes)))
+        y = snapshot.observe(part, range(len(wiring.nodes)))
         diagonal, coupling = curvature(cost, y[:, outputs], part.d, part.mask)
         signals = dict(enumerate(y.T))
         symbols: Any = back.symbolic.varying.values()
@@ -91,12 +97,12 @@ def diagonal_hessian(program: Program, data: Data, cost: str | Cost) -> np.ndarr
         x = np.column_stack([diagonal - (0 if coupling is None else coupling**2), *gains])
         spans = part.select(np.arange(part.count)).spans.copy()
         spans[::2] = len(y) - spans[::2] - spans[1::2]
-        reversed_run = replace(part, x=np.array(x[::-1], program.dtype, order="C"), spans=spans)
+        reversed_run = replace(part, x=np.array(x[::-1], snapshot.dtype, order="C"), spans=spans)
         errors = squared.observe(reversed_run, targets)[::-1].copy()
         rows = Data(
             np.ascontiguousarray(y[:, sources] ** 2), len(y), 1, (len(y),), NO_SPANS, errors
         )
-        total += pairs.collect(program, products.backpropagate(rows, "quadratic", given=True)[1])
+        total += pairs.collect(snapshot, products.backpropagate(rows, "quadratic", given=True)[1])
     return total
 
 

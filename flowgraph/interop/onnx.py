@@ -20,7 +20,7 @@ from flowgraph.files.disk import FilePath, replacing
 from flowgraph.interop.onnx_formulas import FORMULAS
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES
-from flowgraph.program import Program, compile
+from flowgraph.snapshot import Snapshot
 from flowgraph.wiring import Wiring, components
 
 if TYPE_CHECKING:
@@ -55,14 +55,14 @@ def export(
     >>> [node.op_type for node in export(fg.layered([4, 8, 3])).graph.node]
     ['Gemm', 'Tanh', 'Gemm', 'Identity']
     """
-    program = compile(net, dtype)
-    _check(program)
-    wiring, graph = program.wiring, _Graph(program.dtype)
+    snapshot = Snapshot.of(net, dtype)
+    _check(snapshot)
+    wiring, graph = snapshot.wiring, _Graph(snapshot.dtype)
     axes = ["sequences", "steps"] if wiring.delays else ["patterns"]
     if wiring.delays:
-        result = _scan(program, graph)
+        result = _scan(snapshot, graph)
     else:
-        result = _step(program, graph, "x", "").columns(wiring.outputs)
+        result = _step(snapshot, graph, "x", "").columns(wiring.outputs)
     graph.nodes.append(onnx.helper.make_node("Identity", [result], ["outputs"]))
     ends = {"x": [*axes, len(wiring.inputs)]}, {"outputs": [*axes, len(wiring.outputs)]}
     opsets = [onnx.helper.make_opsetid("", OPSET)]
@@ -75,8 +75,8 @@ def export(
     return model
 
 
-def _check(program: Program) -> None:
-    wiring = program.wiring
+def _check(snapshot: Snapshot) -> None:
+    wiring = snapshot.wiring
     if not (wiring.inputs and wiring.outputs):
         raise NetworkError("a model needs inputs and outputs: use add_input and add_output")
     for loop in wiring.loops:
@@ -161,10 +161,10 @@ class _Signals:
         return whole if wanted == [*range(width)] else self.graph("Gather", whole, wanted, axis=1)
 
 
-def _scan(program: Program, graph: _Graph) -> str:
+def _scan(snapshot: Snapshot, graph: _Graph) -> str:
     """Run `_step` along the steps. The state has a column for each delay."""
-    wiring, body = program.wiring, _Graph(program.dtype, "step_")
-    signals = _step(program, body, "step_x", "state")
+    wiring, body = snapshot.wiring, _Graph(snapshot.dtype, "step_")
+    signals = _step(snapshot, body, "step_x", "state")
     state = body("Identity", signals.columns(wiring.sources[edge] for edge in wiring.delays))
     outputs = body("Identity", signals.columns(wiring.outputs))
     delays, inputs = [None, len(wiring.delays)], [None, len(wiring.inputs)]
@@ -172,7 +172,7 @@ def _scan(program: Program, graph: _Graph) -> str:
         {"state": delays, "step_x": inputs},
         {state: delays, outputs: [None, len(wiring.outputs)]},
     )
-    initial = graph.repeated(program.gains.constant[list(wiring.delays)].tolist(), "x")
+    initial = graph.repeated(snapshot.gains.constant[list(wiring.delays)].tolist(), "x")
     along: dict[str, Any] = {"num_scan_inputs": 1, "scan_input_axes": [1], "scan_output_axes": [1]}
     scan = onnx.helper.make_node(
         "Scan", [initial, "x"], ["final", "scanned"], body=body.proto("step", *ends), **along
@@ -181,9 +181,9 @@ def _scan(program: Program, graph: _Graph) -> str:
     return "scanned"
 
 
-def _step(program: Program, graph: _Graph, x: str, state: str) -> _Signals:
+def _step(snapshot: Snapshot, graph: _Graph, x: str, state: str) -> _Signals:
     """Compute every node once. Signals are nodes, by number, and the terms that enter them."""
-    wiring, signals, gains = program.wiring, _Signals(graph), program.gains.constant.tolist()
+    wiring, signals, gains = snapshot.wiring, _Signals(graph), snapshot.gains.constant.tolist()
     signals.add(x, [("input", node) for node in wiring.inputs])
     signals.add(state, [("branch", edge) for edge in wiring.delays])
     depth: dict[int, int] = {}

@@ -50,6 +50,7 @@ class NetworkModule(torch.nn.Module):
         dtype = torch.get_default_dtype() if dtype is None else dtype
         program = compile(net, _name(dtype), tolerance=tolerance)
         self._net, self._tolerance, self._programs = net.copy(), tolerance, {dtype: program}
+        self._inputs, self._axes = len(net.inputs), 2 if net.sequential else 1
         self.weights = torch.nn.Parameter(torch.tensor(program.weights, dtype=dtype))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -63,13 +64,12 @@ class NetworkModule(torch.nn.Module):
             )
         if not (x.is_cpu and self.weights.is_cpu):
             raise ValueError("the engine runs on the CPU: call cpu() on x and on this module")
-        program = self._programs[dtype]
-        inputs, axes = len(program.wiring.inputs), 2 if program.wiring.delays else 1
+        inputs, axes = self._inputs, self._axes
         if x.ndim < axes or x.shape[-1] != inputs:
             wanted = f"(..., {'steps, ' * (axes - 1)}{inputs})"
             raise ValueError(f"x has shape {tuple(x.shape)}, but the network takes {wanted}")
         items = x.reshape(math.prod(x.shape[:-axes]), *x.shape[-axes:])
-        outputs = _Run.apply(items, self.weights, program)
+        outputs = _Run.apply(items, self.weights, self._programs[dtype])
         return outputs.reshape(*x.shape[:-1], outputs.shape[-1])
 
     def to_network(self) -> Network:

@@ -14,7 +14,8 @@ from flowgraph.costs import Cost, curvature
 from flowgraph.data import Data
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity, nonlinearity
-from flowgraph.program import compile, score
+from flowgraph.program import compile
+from flowgraph.snapshot import score
 from flowgraph.structure.candidates import best_candidate, layer
 from flowgraph.structure.record import Record, uninterrupted
 from flowgraph.structure.task import Task

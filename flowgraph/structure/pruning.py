@@ -15,7 +15,7 @@ from flowgraph.costs import Cost
 from flowgraph.data import Data
 from flowgraph.errors import NumericalError
 from flowgraph.network import Network
-from flowgraph.program import Program, compile, score, totals
+from flowgraph.snapshot import Snapshot, score, totals
 from flowgraph.structure.edits import hidden_units
 from flowgraph.structure.record import Record
 from flowgraph.structure.retraining import Retraining
@@ -85,11 +85,11 @@ def prune(
     >>> {u: round(w, 6) for u, _, w in pruned.in_edges(pruned.sum_of("o1"), "weight")}
     {'x2': 3.0, 'x4': -1.0}
     """
-    program = compile(net)
-    count = len(program.wiring.free_edges)
+    snapshot = Snapshot.of(net)
+    count = len(snapshot.wiring.free_edges)
     target = _target(size, count)
     _check_options(method, count, tolerance, epochs, options)
-    patterns, held = read_sets(program, (x, d, mask), validation, cost)
+    patterns, held = read_sets(snapshot, (x, d, mask), validation, cost)
     job = Retraining(x, d, cost, mask, validation, penalty, options, patterns, held)
 
     record = Record(net := net.copy())
@@ -101,7 +101,7 @@ def prune(
     if record.reason:
         return record
     if held is not None and whole.costs[-1] == math.inf:
-        held.map(totals, whole.problem.program, cost, False, True)
+        held.map(totals, whole.problem.snapshot, cost, False, True)
         raise NumericalError("the validation cost overflows: scale that data down")
     if size is None and tolerance is None:
         tolerance = _TOLERANCE
@@ -130,13 +130,13 @@ def _limit(stage: Stage, tolerance: float) -> float:
     """The highest cost that is tolerated."""
     problem, first = stage.problem, stage.costs[-1]
     judged = problem.validation or problem.patterns
-    constant = sum(judged.map(_constant_cost, problem.program, problem.cost))
+    constant = sum(judged.map(_constant_cost, problem.snapshot, problem.cost))
     return max(first + tolerance * abs(first), _EXACT * constant if first >= 0 else -math.inf)
 
 
-def _constant_cost(program: Program, data: Data, cost: str | Cost) -> float:
+def _constant_cost(snapshot: Snapshot, data: Data, cost: str | Cost) -> float:
     """The cost if each output stayed at its mean."""
-    o = program.observe(data, program.ready(cost)[0].outputs)
+    o = snapshot.observe(data, snapshot.ready(cost)[0].outputs)
     return score(cost, np.tile(o.mean(axis=0), (len(o), 1)), data.d, data.mask)[0]
 
 

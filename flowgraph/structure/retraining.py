@@ -11,7 +11,7 @@ from flowgraph.branches import Edge
 from flowgraph.costs import Cost
 from flowgraph.network import Network
 from flowgraph.patterns import Patterns
-from flowgraph.program import compile
+from flowgraph.snapshot import Snapshot
 from flowgraph.structure.record import uninterrupted
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.loop import hurried, train
@@ -35,7 +35,7 @@ def measured_decay(problem: Problem) -> dict[Edge, float]:
     At a minimum of E + λ·Σv², v·∂E/∂v = -2λ·Σv². So λ can be read off the gradient, however the
     network was trained. As in `Automatic`, v are the weights for normalised data.
     """
-    wiring, weights = problem.program.wiring, problem.program.weights
+    wiring, weights = problem.snapshot.wiring, problem.snapshot.weights
     coordinates = fit_coordinates(problem)
     v = coordinates.position(weights) * ~problem.biases
     pull = -coordinates.gradient(problem.evaluate(weights).gradient) @ v
@@ -63,13 +63,13 @@ class Retraining:
     decay: dict[Edge, float] = field(default_factory=dict)
 
     def problem(self, net: Network) -> Problem:
-        program, penalty = compile(net), self.penalty
+        snapshot, penalty = Snapshot.of(net), self.penalty
         if self.decay:
-            edges = map(program.wiring.edge, program.wiring.free_edges)
+            edges = map(snapshot.wiring.edge, snapshot.wiring.free_edges)
             penalty = _Decay(1.0, np.array([self.decay.get(edge, 0.0) for edge in edges]))
         # A cut that leaves a loop barely stable must fail, or retraining would crawl.
         return hurried(
-            Problem(program, self.patterns, self.cost, penalty, self.held), program.weights
+            Problem(snapshot, self.patterns, self.cost, penalty, self.held), snapshot.weights
         )
 
     def keeping_decay(self, net: Network) -> Retraining:

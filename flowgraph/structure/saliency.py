@@ -16,7 +16,7 @@ from flowgraph.data import Data
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.network import Network
 from flowgraph.patterns import chunks
-from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot
 from flowgraph.structure.edits import delay_line, hidden_units
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.problem import Problem
@@ -36,8 +36,8 @@ class Subject:
     """A network about to be cut, and what is known of the signals that its weights multiply."""
 
     def __init__(self, net: Network, problem: Problem) -> None:
-        self.net, self.problem, self.weights = net, problem, problem.program.weights
-        wiring = problem.program.wiring
+        self.net, self.problem, self.weights = net, problem, problem.snapshot.weights
+        wiring = problem.snapshot.wiring
         self.scale = fit_coordinates(problem).scale
         sources, targets = (
             np.array(ends)[wiring.free_edges] for ends in (wiring.sources, wiring.targets)
@@ -49,7 +49,7 @@ class Subject:
         bias_of[targets[own]] = np.flatnonzero(own)
         absorbed = alone & ~problem.biases & (bias_of[targets] >= 0)
         nodes, index = np.unique(sources, return_inverse=True)
-        sums = np.sum(problem.patterns.map(_power_sums, problem.program, nodes.tolist()), axis=0)
+        sums = np.sum(problem.patterns.map(_power_sums, problem.snapshot, nodes.tolist()), axis=0)
         mean, square = sums[:, index] / problem.patterns.rows
         # For each weight: the bias that can stand in for it, and the part of its signal's mean
         # and of its power that the bias would take over.
@@ -70,7 +70,7 @@ class Subject:
     @cached_property
     def units(self) -> list[np.ndarray]:
         """For each hidden unit, the places of the weights that it feeds, now or after a delay."""
-        wiring, groups = self.problem.program.wiring, []
+        wiring, groups = self.problem.snapshot.wiring, []
         for unit in hidden_units(self.net):
             line = [wiring.node_numbers[node] for node in delay_line(self.net, unit)]
             places = wiring.free[[edge for node in line for edge in wiring.outgoing[node]]]
@@ -78,8 +78,8 @@ class Subject:
         return [np.array(group) for group in dict.fromkeys(groups) if group]
 
 
-def _power_sums(program: Program, data: Data, nodes: list[int]) -> np.ndarray:
-    signals = (program.observe(part, nodes) for part in chunks(data, len(nodes)))
+def _power_sums(snapshot: Snapshot, data: Data, nodes: list[int]) -> np.ndarray:
+    signals = (snapshot.observe(part, nodes) for part in chunks(data, len(nodes)))
     return np.sum([[y.sum(axis=0), (y * y).sum(axis=0)] for y in signals], axis=0)
 
 

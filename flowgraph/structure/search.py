@@ -28,19 +28,19 @@ class Stage:
 
     @property
     def size(self) -> int:
-        return len(self.problem.program.wiring.free_edges)
+        return len(self.problem.snapshot.wiring.free_edges)
 
     @cached_property
     def costs(self) -> list[float]:
         """On the training set, and on any validation set."""
         problem = self.problem
         sets = filter(None, [problem.patterns, problem.validation])
-        return [problem.on(part).evaluate(problem.program.weights, False).cost for part in sets]
+        return [problem.on(part).evaluate(problem.snapshot.weights, False).cost for part in sets]
 
     @cached_property
     def objective(self) -> float:
         """What retraining minimises."""
-        return self.problem.evaluate(self.problem.program.weights, False).cost
+        return self.problem.evaluate(self.problem.snapshot.weights, False).cost
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Search:
         return min(trials, key=lambda trial: trial.objective, default=None)
 
     def _retrained(self, stage: Stage, cut: Cut) -> Stage:
-        wiring, net = stage.problem.program.wiring, stage.net.copy()
+        wiring, net = stage.problem.snapshot.wiring, stage.net.copy()
         net.weights = cut.weights
         for edge in wiring.delays:
             if wiring.free[edge] in cut.places:  # an initial value, whose delay has to stay
@@ -108,6 +108,6 @@ def _attempts(propose: Proposal, count: int, tries: int) -> Iterator[Cut]:
 
 def _affordable(stage: Stage) -> str:
     """By the multiplications in a Hessian. With delays, each weight takes a run of its own."""
-    wiring, rows = stage.problem.program.wiring, stage.problem.patterns.rows
+    wiring, rows = stage.problem.snapshot.wiring, stage.problem.patterns.rows
     work = stage.size**2 * rows * (len(wiring.outputs) + 50 * bool(wiring.delays))
     return "obs" if stage.size <= 2000 and work <= 3e10 else "obd"

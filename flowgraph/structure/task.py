@@ -14,7 +14,7 @@ from flowgraph.data import Data, numbers
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.prepare import usable_spread
-from flowgraph.program import compile, score
+from flowgraph.snapshot import Snapshot, score
 from flowgraph.training.problem import read_sets
 from flowgraph.units import add_softmax
 
@@ -137,7 +137,7 @@ def _read(
         ports.add_input(name)
     for name in outputs:
         ports.add_output(name)
-    both: Any = read_sets(compile(ports), training, validation, "quadratic")
+    both: Any = read_sets(Snapshot.of(ports), training, validation, "quadratic")
     read = [patterns.data for patterns in both if patterns]
     for data in read:
         if not all(np.isfinite(a).all() for a in (data.x, data.d, data.mask) if a is not None):

@@ -102,7 +102,7 @@ def _in_parts(problem: Problem, start: Point, report: Report) -> None:
     search = _Search(whole, start.weights)
     search.choose_start(start.weights)
 
-    coordinates, wiring = whole.coordinates, problem.program.wiring
+    coordinates, wiring = whole.coordinates, problem.snapshot.wiring
     shift = coordinates.input_mean * (problem.penalty is None or not problem.penalty.biases)
     moved = np.isin(np.array(wiring.sources)[wiring.free_edges], np.compress(shift, wiring.inputs))
     centred = replace(coordinates, scale=1.0, offset=0.0, mean=coordinates.mean * moved)
@@ -188,9 +188,9 @@ class _Scaled:
 
 def _looped(problem: Problem) -> np.ndarray:
     """Gains inside loops are held back in proportion to the cost, so exact fits are not moved."""
-    wiring, shares = problem.program.wiring, np.zeros(len(problem.biases))
+    wiring, shares = problem.snapshot.wiring, np.zeros(len(problem.biases))
     if isinstance(problem.cost, str):
-        for loop in problem.program.ready(problem.cost)[0].layout.loops.values():
+        for loop in problem.snapshot.ready(problem.cost)[0].layout.loops.values():
             inside = np.isin(wiring.sources, loop.nodes) & np.isin(wiring.targets, loop.nodes)
             shares[wiring.free[inside & (wiring.free >= 0)]] = _LOOP_SHARE / len(loop.states)
     return shares
@@ -208,7 +208,7 @@ class _Search:
         self.whole, self.v = whole, whole.coordinates.position(weights)
         self.problem = problem = whole.problem
         self.order = problem.rng.permutation(problem.patterns.count)
-        self.targets = problem.patterns.rows * len(problem.program.wiring.outputs)
+        self.targets = problem.patterns.rows * len(problem.snapshot.wiring.outputs)
 
     def sample(self, first: int, end: int) -> _Scaled:
         if end - first >= len(self.order):
@@ -220,7 +220,7 @@ class _Search:
         if self.problem.trained:
             return
         trial = self.sample(0, 1000)
-        work = len(self.problem.program.wiring.sources) * trial.problem.patterns.rows
+        work = len(self.problem.snapshot.wiring.sources) * trial.problem.patterns.rows
         tiny = work < 20_000 and len(weights) <= 100
         epochs = 40 if tiny else 8
         best, self.v = trial.fit(weights, epochs).cost, weights
@@ -228,7 +228,7 @@ class _Search:
         others = [given]
         if tiny and best > 1e-3 * trial.evaluate(weights, False).cost:
             seeds = [[self.problem.seed, zlib.crc32(weights.tobytes()), k] for k in range(4)]
-            others += [random_weights(self.problem.program.wiring, seed, 2.0) for seed in seeds]
+            others += [random_weights(self.problem.snapshot.wiring, seed, 2.0) for seed in seeds]
         for other in others:
             cost = trial.fit(other, epochs).cost
             if cost < best - abs(best) / 2 or best == math.inf:
@@ -263,7 +263,7 @@ class _Search:
         self.v = origin if self.problem.trained else self.v
         # One small sample is a noisy judge. The best decay is also near a multiple of the cost
         # per target, as a Gaussian prior on the weights predicts, so meet that half way.
-        outputs = 1 if judge.cost == "softmax" else len(judge.program.wiring.outputs)
+        outputs = 1 if judge.cost == "softmax" else len(judge.snapshot.wiring.outputs)
         noise = (min(scores) + luck) / (
             judge.patterns.rows * outputs * (self.whole.decayed.max() or 1)
         )

@@ -16,7 +16,7 @@ import numpy as np
 from flowgraph.data import Data
 from flowgraph.patterns import chunks
 from flowgraph.prepare import usable_spread
-from flowgraph.program import Program
+from flowgraph.snapshot import Snapshot
 from flowgraph.training.problem import Problem
 from flowgraph.wiring import Wiring, reachable
 
@@ -44,7 +44,7 @@ class Coordinates:
 
 
 def fit_coordinates(problem: Problem) -> Coordinates:
-    wiring, count = problem.program.wiring, len(problem.biases)
+    wiring, count = problem.snapshot.wiring, len(problem.biases)
     sources, targets = np.array(wiring.sources, int), np.array(wiring.targets, int)
     edges, place = wiring.trained
     source, target = sources[edges], targets[edges]
@@ -117,11 +117,11 @@ def _copies(wiring: Wiring, node: int) -> list[int]:
     return nodes
 
 
-def _signals(program: Program, data: Data, nodes: list[int]) -> tuple[np.ndarray, Any]:
-    return program.observe(data, nodes), True
+def _signals(snapshot: Snapshot, data: Data, nodes: list[int]) -> tuple[np.ndarray, Any]:
+    return snapshot.observe(data, nodes), True
 
 
-def _targets(program: Program, data: Data, _: None) -> tuple[Any, Any]:
+def _targets(snapshot: Snapshot, data: Data, _: None) -> tuple[Any, Any]:
     return data.d, True if data.mask is None else data.mask > 0
 
 
@@ -136,7 +136,7 @@ def _moments(
 
     def powers(centre: Any, highest: int) -> np.ndarray:
         sums: Any = sum(
-            problem.patterns.map(_power_sums, problem.program, read, nodes, centre, highest)
+            problem.patterns.map(_power_sums, problem.snapshot, read, nodes, centre, highest)
         )
         return sums[1:] / np.maximum(sums[0], 1)
 
@@ -144,15 +144,15 @@ def _moments(
     error, second, _, fourth = powers(mean, 4)
     deviation = np.sqrt(np.maximum(second - error**2, 0))
     tails = np.where(np.isfinite(fourth) & (deviation > abs(error)), fourth / 3, 0) ** 0.25
-    return mean + error, usable_spread(np.maximum(deviation, tails), mean, problem.program.dtype)
+    return mean + error, usable_spread(np.maximum(deviation, tails), mean, problem.snapshot.dtype)
 
 
 def _power_sums(
-    program: Program, data: Data, read: Callable[..., Any], nodes: Any, centre: Any, highest: int
+    snapshot: Snapshot, data: Data, read: Callable[..., Any], nodes: Any, centre: Any, highest: int
 ) -> Any:
     total: Any = 0
-    for part in chunks(data, len(nodes or program.wiring.outputs)):
-        values, present = read(program, part, nodes)
+    for part in chunks(data, len(nodes or snapshot.wiring.outputs)):
+        values, present = read(snapshot, part, nodes)
         power = np.ones(values.shape) * present
         values, sums = (values - centre) * power, [power.sum(axis=0)]
         for _ in range(highest):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import sys
 import time
@@ -16,7 +15,8 @@ from numpy.typing import ArrayLike
 from flowgraph.costs import Cost
 from flowgraph.errors import NetworkError, NumericalError
 from flowgraph.network import Network
-from flowgraph.program import Program, compile, totals
+from flowgraph.program import Program, snapshot_of
+from flowgraph.snapshot import Snapshot, totals
 from flowgraph.training.automatic import Automatic
 from flowgraph.training.history import INTERRUPTED, History, Progress
 from flowgraph.training.optimizer import Optimizer, Stop
@@ -99,22 +99,22 @@ def train(
     >>> abs(fg.forward(net, x).outputs.round(3)).ravel().tolist()
     [0.0, 1.0, 1.0, 0.0]
     """
-    program = copy.copy(net) if isinstance(net, Program) else compile(net)
+    snapshot = snapshot_of(net)
     window = 1 if rtrl and window is None else window
-    _check_options(program, optimizer, penalty, window)
+    _check_options(snapshot, optimizer, penalty, window)
     counts = {"batch_size": batch_size, "window": window, "restarts": restarts}
     for name, value in counts.items():
         check(name, 1 if value is None else value, COUNT)
     check("epochs", epochs or 0, WHOLE)
     check("seed", seed, WHOLE)
 
-    patterns, held = read_sets(program, (x, d, mask), validation, cost)
+    patterns, held = read_sets(snapshot, (x, d, mask), validation, cost)
     trained = isinstance(net, Network) and bool(net.graph.get("trained"))
-    problem = Problem(program, patterns, cost, penalty, held)
+    problem = Problem(snapshot, patterns, cost, penalty, held)
     problem = replace(problem, batch_size=batch_size, shuffle=shuffle, window=window, rtrl=rtrl)
     rules = _watchers(stop, "stop")
     optimizer = optimizer or Automatic(0.0 if rules else None)
-    affordable = 10**10 // (len(program.wiring.sources) * problem.patterns.rows)
+    affordable = 10**10 // (len(snapshot.wiring.sources) * problem.patterns.rows)
     limit = min(max(affordable, 10_000 if rules else 1000), 10_000) if epochs is None else epochs
     if epochs is None and not rules:
         rules = [SlowProgress(), *([Patience()] if held else [])]
@@ -181,13 +181,15 @@ def hurried(problem: Problem, weights: np.ndarray) -> Problem:
 
     That bounds the time of a step, and keeps the network off the very edge of stability.
     """
-    if not problem.program.ready(problem.cost)[0].layout.loops:
+    if not problem.snapshot.ready(problem.cost)[0].layout.loops:
         return problem
-    program = problem.program
-    settling = program.settling._replace(steps=_SETTLING_STEPS)
+    snapshot = problem.snapshot
+    settling = snapshot.settling._replace(steps=_SETTLING_STEPS)
     quick = replace(
         problem,
-        program=Program(program.wiring, program.gains, program.dtype, settling, program.plans),
+        snapshot=Snapshot(
+            snapshot.wiring, snapshot.gains, snapshot.dtype, settling, snapshot.plans
+        ),
     )
     return quick if quick.evaluate(weights).cost < math.inf else problem
 
@@ -205,7 +207,7 @@ def _first_point(problem: Problem, weights: np.ndarray) -> Point:
 
 
 def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.ndarray]:
-    start = problem.program.weights
+    start = problem.snapshot.weights
     if restarts == 1:
         return job.run(problem, start)
     import joblib
@@ -230,7 +232,7 @@ def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.n
 
 
 def _restart(job: _Job, problem: Problem) -> tuple[History, np.ndarray] | None:
-    weights = random_weights(problem.program.wiring, problem.seed)
+    weights = random_weights(problem.snapshot.wiring, problem.seed)
     return job.run(problem, weights) if problem.evaluate(weights, False).cost < math.inf else None
 
 
@@ -263,12 +265,12 @@ def _watchers(given: Any, name: str) -> list[Watcher]:
     return watchers
 
 
-def _check_options(program: Program, optimizer: Any, penalty: Any, window: Any) -> None:
-    if not len(program.wiring.free_edges):
+def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any) -> None:
+    if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight to train: add a trainable gain")
     if not isinstance(optimizer, Optimizer | None):
         raise ValueError(f"optimizer={optimizer!r}: give an object such as Adam() or LBFGS()")
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty={penalty!r}: give an object such as penalties.Exponential(0.1)")
-    if window is not None and not program.wiring.delays:
+    if window is not None and not snapshot.wiring.delays:
         raise ValueError("window and rtrl are for networks with delays: leave them out")

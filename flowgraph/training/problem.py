@@ -15,8 +15,8 @@ from flowgraph import derivatives
 from flowgraph.costs import Cost
 from flowgraph.data import Data
 from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.patterns import Local, Patterns, add_up, resume, windows
-from flowgraph.program import Program, totals
+from flowgraph.patterns import Local, Patterns, add_up, read_patterns, resume, windows
+from flowgraph.snapshot import Snapshot, totals
 
 if TYPE_CHECKING:
     from flowgraph.training.penalties import Penalty
@@ -38,7 +38,7 @@ class Point:
 class Problem:
     """A network, its data and its cost. The other fields are `train`'s arguments."""
 
-    program: Program
+    snapshot: Snapshot
     patterns: Patterns
     cost: str | Cost
     penalty: Penalty | None = None
@@ -50,14 +50,14 @@ class Problem:
     seed: int = 0
     trained: bool = False  # whether the weights come from earlier training
 
-    def at(self, weights: np.ndarray) -> Program:
+    def at(self, weights: np.ndarray) -> Snapshot:
         """The network with these weights."""
-        return self.program.at(weights)
+        return self.snapshot.at(weights)
 
     def evaluate(self, weights: np.ndarray, gradient: bool = True) -> Point:
         """The cost and gradient. The cost is infinite where the network fails or overflows."""
         weights = np.asarray(weights, float)
-        if weights.shape != self.program.wiring.free_edges.shape:
+        if weights.shape != self.snapshot.wiring.free_edges.shape:
             raise ValueError(f"expected {len(self.biases)} weights, but got shape {weights.shape}")
         with contextlib.suppress(ConvergenceError, NumericalError):
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
@@ -94,7 +94,7 @@ class Problem:
     @cached_property
     def biases(self) -> np.ndarray:
         """Which free weights are biases, or initial values, which act as biases on one step."""
-        wiring = self.program.wiring
+        wiring = self.snapshot.wiring
         constant = np.zeros(len(wiring.nodes), bool)
         constant[[*wiring.biases]] = True
         edges = constant[wiring.sources]
@@ -107,33 +107,35 @@ class Problem:
 
     @cached_property
     def _largest(self) -> float:
-        return float(np.finfo(self.program.dtype).max) / 2
+        return float(np.finfo(self.snapshot.dtype).max) / 2
 
     def _penalty_curvature(self, weights: np.ndarray) -> Any:
         return 0.0 if self.penalty is None else self.penalty.curvature(self, weights)
 
 
-def _streamed(program: Program, data: Data, cost: str | Cost, gradient: bool) -> tuple[float, Any]:
+def _streamed(
+    snapshot: Snapshot, data: Data, cost: str | Cost, gradient: bool
+) -> tuple[float, Any]:
     """The cost alone, in memory that does not grow with the sequences."""
     total, state = 0.0, None
     for part, going in windows(data, LONG_WINDOW):
-        state = resume(program, part, state, going)
-        total += program.backpropagate(part, cost, "cost", None, state)[0]
+        state = resume(snapshot, part, state, going)
+        total += snapshot.backpropagate(part, cost, "cost", None, state)[0]
     return total, None
 
 
-def _largest_error(program: Program, data: Data) -> float:
-    errors = np.abs(program.observe(data) - data.d)
+def _largest_error(snapshot: Snapshot, data: Data) -> float:
+    errors = np.abs(snapshot.observe(data) - data.d)
     return float(errors.max(initial=0, where=True if data.mask is None else data.mask > 0))
 
 
 def read_sets(
-    program: Program, training: Sequence[Any], validation: Any, cost: str | Cost
+    snapshot: Snapshot, training: Sequence[Any], validation: Any, cost: str | Cost
 ) -> tuple[Patterns, Patterns | None]:
     """The training set and any validation set, each from (x, d) or (x, d, mask)."""
 
     def read(what: str, x: Any, d: Any, mask: Any = None) -> Patterns:
-        patterns = program.patterns(x, d, mask, cost)
+        patterns = read_patterns(snapshot, x, d, mask, cost)
         mask = patterns.data.mask if isinstance(patterns, Local) else None
         if not patterns.rows or (mask is not None and not mask.any()):
             raise ValueError(f"the {what} set is empty: give it at least one pattern")

@@ -29,7 +29,7 @@ class ScaledConjugateGradient(Optimizer):
         require_batch(self, problem)
         point = problem.evaluate(start.weights)
         direction, trust, curvature = -point.gradient, 1e-6, None
-        sigma = 1e-4 if problem.program.dtype == np.float64 else 1e-2
+        sigma = 1e-4 if problem.snapshot.dtype == np.float64 else 1e-2
         for epoch in itertools.count(1):
             length, slope = direction @ direction, -(direction @ point.gradient)
             if not (length > 0 and slope and trust < 1e100):

@@ -1,0 +1,223 @@
+"""A network as the engine takes it, run on checked data. `Program` is its public face."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from flowgraph import diagnosis
+from flowgraph.costs import Cost, check_targets, scored_nodes
+from flowgraph.data import NO_SPANS, Data, read_inputs, read_state, read_targets
+from flowgraph.errors import NetworkError
+from flowgraph.network import Network, require_network
+from flowgraph.weights import free_weights
+from flowgraph.wiring import Gains, Wiring, read
+
+if TYPE_CHECKING:
+    from flowgraph.engine.plan import Plan, Want
+
+TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
+
+
+class Settling(NamedTuple):
+    """How closely loops are settled, and in at most how many steps of their dynamics."""
+
+    tolerance: float
+    steps: int = 2_000_000
+
+
+_plans: WeakKeyDictionary[Network, tuple[Wiring, dict[Any, Plan]]] = WeakKeyDictionary()
+
+
+@functools.cache
+def _engine() -> Any:
+    """numba takes long to import, so it waits for the first run."""
+    from flowgraph.engine import execute
+
+    return execute
+
+
+class Snapshot:
+    """A wiring with its gains. It never changes, so threads and results may share one."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        gains: Gains,
+        dtype: np.dtype,
+        settling: Settling,
+        plans: dict[Any, Any],
+    ) -> None:
+        if dtype.itemsize == 4 and np.abs(gains.constant).max(initial=0) > 3e38:
+            u, v = wiring.edge(int(np.abs(gains.constant).argmax()))
+            raise NetworkError(f"the gain of {u!r} -> {v!r} is too large for float32: use float64")
+        self.wiring, self.gains, self.dtype = wiring, gains, dtype
+        self.settling, self.plans = settling, plans
+        self._ready: dict[Any, tuple[Plan, np.ndarray]] = {}
+
+    @staticmethod
+    def of(net: Network, dtype: DTypeLike = "float64", tolerance: float | None = None) -> Snapshot:
+        require_network(net)
+        name = "float64" if dtype is float else getattr(dtype, "__name__", None) or str(dtype)
+        if name not in TOLERANCE:
+            raise ValueError(f"dtype={dtype!r}: use 'float64' or 'float32'")
+        tolerance = TOLERANCE[name] if tolerance is None else tolerance
+        if not 0 < tolerance < 1:
+            raise ValueError(f"tolerance={tolerance!r}: use a number between 0 and 1")
+        wiring, gains = read(net)
+        for edge, symbol in wiring.varying.items():
+            if symbol is not None:
+                u, v = wiring.edge(edge)
+                raise NetworkError(
+                    f"the gain of {u!r} -> {v!r} is a symbol: set a number, or linearize with "
+                    "signals"
+                )
+        # The graph is read on every call. Plans are reused only if nothing but gains changed.
+        if net not in _plans or _plans[net][0] != wiring:
+            _plans[net] = wiring, {}
+        wiring, plans = _plans[net]
+        return Snapshot(wiring, gains, np.dtype(name), Settling(float(tolerance)), plans)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return free_weights(self.wiring, self.gains)
+
+    def at(self, weights: np.ndarray) -> Snapshot:
+        """With other free weights, which the caller knows to be sound."""
+        (edges, places), constant = self.wiring.trained, self.gains.constant.copy()
+        constant[edges] = weights[places] if self.wiring.ties else weights
+        gains = Gains(constant, self.gains.varying)
+        return Snapshot(self.wiring, gains, self.dtype, self.settling, self.plans)
+
+    def read(
+        self,
+        x: Any,
+        d: Any = None,
+        mask: Any = None,
+        cost: str | Cost | None = None,
+        state: Any = None,
+    ) -> Data:
+        data = read_inputs(x, self.wiring, self.gains, self.dtype)
+        if state is not None:
+            read_state(data, state, self.wiring)
+        if cost is not None:
+            self.ready(cost)
+            read_targets(data, d, mask, self.wiring)
+            check_targets(data, cost)
+        return data
+
+    def new_state(self, data: Data) -> np.ndarray | None:
+        """Room for the state after the last step."""
+        if not self.wiring.delays:
+            return None
+        if not data.steps:
+            return data.state
+        return np.zeros((data.count, len(self.wiring.delayed)), self.dtype)
+
+    def ready(
+        self, cost: str | Cost | None = None, keep_all: bool = False
+    ) -> tuple[Plan, np.ndarray]:
+        """The plan that serves a cost, or none, and this snapshot's weight array for it."""
+        key = cost if type(cost) is str or cost is None else type(cost), keep_all
+        if key not in self._ready:
+            wiring = self.wiring
+            outputs = tuple(wiring.outputs) if cost is None else scored_nodes(wiring, cost)
+            shared = self.dtype, self.settling, outputs, keep_all
+            if shared not in self.plans:
+                kept = range(len(wiring.nodes)) if keep_all else ()
+                bits = 8 * self.dtype.itemsize
+                self.plans[shared] = _engine().Plan(wiring, bits, self.settling, outputs, kept)
+            self._ready[key] = (
+                self.plans[shared],
+                self.plans[shared].weights(self.gains.constant),
+            )
+        return self._ready[key]
+
+    def observe(
+        self, data: Data, nodes: Sequence[int] | None = None, final: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The signals y at some nodes, by default the outputs, with a row for each row of data."""
+        plan, weights = self.ready()
+        if nodes is not None and not plan.keeps(nodes):
+            plan, weights = self.ready(None, True)
+        slots = plan.output_slots if nodes is None else plan.slots(nodes)
+        seen = np.zeros((len(data.x), len(slots) - 1), self.dtype)
+        check = _engine().execute(plan, weights, data, None, "cost", slots, seen, final)[0]
+        if math.isnan(check) and nodes is None and np.isnan(seen).any():
+            self.explain(data, None)
+        return seen
+
+    def backpropagate(
+        self,
+        data: Data,
+        cost: Any,
+        want: Want = "weights",
+        nodes: Sequence[int] | None = None,
+        final: np.ndarray | None = None,
+        given: bool = False,
+    ) -> tuple[float, np.ndarray, Any]:
+        """The cost, its gradient, and s̄ at any `nodes`, which must be ones that `want` needs.
+
+        With `given`, the targets are ∂E/∂o at the nodes that the cost reads.
+        """
+        plan, weights = self.ready(cost)
+        own, slots, seen = 0.0, NO_SPANS, None
+        if given:
+            cost = "given"
+        elif isinstance(cost, Cost):
+            data = data.compact()
+            if not (data.d is not None and np.isfinite(data.d).all()):
+                data.refuse_non_finite()
+            own, errors = cost.score(self.observe(data, None, final), data.d, data.mask)
+            if want == "cost":
+                return own, np.zeros(0), None
+            data, cost = replace(data, d=errors, mask=None), "given"
+        if nodes is not None:
+            slots, seen = plan.slots(nodes), np.zeros((len(data.x), len(nodes)), self.dtype)
+        value, vector = _engine().execute(plan, weights, data, cost, want, slots, seen, final)
+        return own + value, vector, seen
+
+    def explain(self, data: Data, vector: np.ndarray | None) -> NoReturn:
+        """Raise `NumericalError` for a result that was NaN."""
+        stages = self.ready(None, True)[0].layout.stages
+        order = [n for stage in stages for n in (stage if isinstance(stage, list) else stage.nodes)]
+        diagnosis.explain(self.wiring, order, self.observe, data, vector)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Snapshot, (self.wiring, self.gains, self.dtype, self.settling, {})
+
+
+def totals(
+    snapshot: Snapshot, data: Data, cost: str | Cost, gradient: bool, strict: bool = False
+) -> tuple[float, np.ndarray]:
+    """The cost and perhaps its gradient. If `strict`, NaN is an error."""
+    value, vector, _ = snapshot.backpropagate(data, cost, "weights" if gradient else "cost")
+    if strict and math.isnan(value):
+        snapshot.explain(data, vector)
+    return value, vector
+
+
+def score(cost: str | Cost, o: np.ndarray, d: Any, mask: Any) -> tuple[float, np.ndarray]:
+    """E and ∂E/∂o for rows of outputs: the gradient of a network that only passes them on."""
+    wires = _wires(o.shape[1], o.dtype)
+    data = wires.read(o, d, mask, cost)
+    value, vector, errors = wires.backpropagate(data, cost, "inputs", wires.wiring.inputs)
+    if math.isnan(value):
+        wires.explain(data, vector)
+    return value, errors
+
+
+@functools.lru_cache(maxsize=16)
+def _wires(count: int, dtype: np.dtype) -> Snapshot:
+    net = Network()
+    for node in range(count):
+        net.add_input(node)
+        net.add_output(node)
+    return Snapshot.of(net, dtype)
