@@ -63,7 +63,7 @@ def tanks(seed):
 
 
 def fit(net, u, y):
-    fg.train(net, u, y, optimizer=fg.LevenbergMarquardt(scaled=True), epochs=100)
+    fg.train(net, u, y, optimizer=fg.optimizers.LevenbergMarquardt(scaled=True), epochs=100)
 
 
 def free_run(net, u, first_readings):

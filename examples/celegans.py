@@ -51,7 +51,14 @@ def trained(graph, motors, signs, seed, epochs):
     x, direction, scored = touches(np.random.default_rng(seed), 128, 60)
     d = 0.8 * direction[..., None] * signs
     fg.train(
-        net, x, d, mask=scored, optimizer=fg.Adam(0.003), batch_size=32, epochs=epochs, seed=seed
+        net,
+        x,
+        d,
+        mask=scored,
+        optimizer=fg.optimizers.Adam(0.003),
+        batch_size=32,
+        epochs=epochs,
+        seed=seed,
     )
     return net
 

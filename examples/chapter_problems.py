@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 import flowgraph as fg
+from flowgraph.optimizers import AdaptiveSteps, GradientDescent, Momentum, Robust
 
 SEEDS = range(2 if "--quick" in sys.argv else 100)
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], fg.prepare.soft_targets([[0], [1], [1], [0]])
@@ -42,12 +43,12 @@ def median_epochs(runs):
 
 
 if __name__ == "__main__":
-    recipe = fg.Robust(fg.AdaptiveSteps())
+    recipe = Robust(AdaptiveSteps())
     methods = {"default": None, "robust adaptive steps": recipe}
     table("Solved", methods, SEEDS, lambda runs: f"{np.isfinite(runs).mean():.0%}")
 
-    methods = {f"plain descent, step {step}": fg.GradientDescent(step) for step in (0.1, 1, 3)}
-    methods |= {f"momentum, step {step}": fg.Momentum(step) for step in (0.1, 1, 3)}
+    methods = {f"plain descent, step {step}": GradientDescent(step) for step in (0.1, 1, 3)}
+    methods |= {f"momentum, step {step}": Momentum(step) for step in (0.1, 1, 3)}
     for step in 1e-5, 1e-3, 0.1, 10:
-        methods[f"robust adaptive steps, from {step:g}"] = fg.Robust(fg.AdaptiveSteps(step))
+        methods[f"robust adaptive steps, from {step:g}"] = Robust(AdaptiveSteps(step))
     table("Median epochs (solved)", methods, SEEDS[: max(1, len(SEEDS) // 4)], median_epochs)

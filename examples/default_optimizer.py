@@ -15,13 +15,14 @@ import numpy as np
 from sklearn import datasets
 
 import flowgraph as fg
+from flowgraph.optimizers import LBFGS, Adam, AdaptiveSteps, Robust, ScaledConjugateGradient
 
 QUICK = "--quick" in sys.argv
 OTHERS = {
-    "chapter": {"optimizer": fg.Robust(fg.AdaptiveSteps())},
-    "Adam": {"optimizer": fg.Adam(0.003), "batch_size": 64, "epochs": 100},
-    "SCG": {"optimizer": fg.ScaledConjugateGradient(), "epochs": 500},
-    "L-BFGS": {"optimizer": fg.LBFGS(), "epochs": 500},
+    "chapter": {"optimizer": Robust(AdaptiveSteps())},
+    "Adam": {"optimizer": Adam(0.003), "batch_size": 64, "epochs": 100},
+    "SCG": {"optimizer": ScaledConjugateGradient(), "epochs": 500},
+    "L-BFGS": {"optimizer": LBFGS(), "epochs": 500},
 }
 
 
@@ -60,12 +61,16 @@ def ten_points(seed):
 def sequence(seed):
     x = np.random.default_rng(seed).uniform(0, 1, (40, 60, 1))
     d = x + np.pad(x[:, 1:-1] * x[:, :-2], ((0, 0), (2, 0), (0, 0)))
-    return fg.fully_recurrent(1, 8, 1, seed=seed), "quadratic", *held_out(500 * x, d, seed)
+    return (
+        fg.topologies.fully_recurrent(1, 8, 1, seed=seed),
+        "quadratic",
+        *held_out(500 * x, d, seed),
+    )
 
 
 def fixed_point(seed):
     x, y = datasets.make_moons(400, noise=0.2, random_state=0)
-    net = fg.fully_recurrent(2, 6, 2, delay=0, seed=seed)
+    net = fg.topologies.fully_recurrent(2, 6, 2, delay=0, seed=seed)
     return net, "softmax", *held_out(x * [1e3, 1e-3], fg.prepare.one_hot(y), seed)
 
 

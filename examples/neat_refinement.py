@@ -104,7 +104,7 @@ def evolve(generations, epochs, seed):
         for _, genome in genomes:
             net = from_genome(genome, config)
             if epochs:
-                fg.train(net, x, d, optimizer=fg.LBFGS(), epochs=epochs)
+                fg.train(net, x, d, optimizer=fg.optimizers.LBFGS(), epochs=epochs)
                 write_back(net, genome)
             genome.fitness = -fg.gradient(net, x, d).cost / len(x)
 

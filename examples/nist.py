@@ -80,7 +80,7 @@ def branches(net):
 
 def digits(model, x, y, start, certified):
     net = network(model, start)
-    fg.train(net, x, y, optimizer=fg.LevenbergMarquardt())
+    fg.train(net, x, y, optimizer=fg.optimizers.LevenbergMarquardt())
     found = np.array([net.edges[edge]["weight"] for edge in branches(net)])
     return -np.log10(max(abs(found / certified - 1).max(), 1e-11))
 

@@ -69,7 +69,9 @@ def main():
 
     net, rng = memory(LETTERS.shape[1]), np.random.default_rng(0)
     x, letters = cues(rng, 16 if args.quick else 100)
-    fg.train(net, x, 0.9 * letters, optimizer=fg.Adam(0.003), epochs=30 if args.quick else 200)
+    fg.train(
+        net, x, 0.9 * letters, optimizer=fg.optimizers.Adam(0.003), epochs=30 if args.quick else 200
+    )
 
     x, letters = cues(rng, 250)
     whole = (fg.forward(net, x).outputs * letters > 0).all(axis=1)

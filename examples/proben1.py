@@ -31,7 +31,7 @@ def read(path):
 
 def fit(train, validation, hidden, decay, seed):
     net = fg.layered([train[0].shape[1], *hidden, train[1].shape[1]], shortcuts=True, seed=seed)
-    options = {"cost": "softmax", "optimizer": fg.Automatic(decay), "progress": False}
+    options = {"cost": "softmax", "optimizer": fg.optimizers.Automatic(decay), "progress": False}
     history = fg.train(net, *train, validation=validation, **options)
     return net, history.validation[history.kept]
 

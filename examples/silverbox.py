@@ -30,7 +30,7 @@ def pieces(signal):
 
 def fit(u, y, seed, epochs):
     """Learn to predict one step ahead, then close the loop and learn to run freely."""
-    u, y, optimizer = pieces(u), pieces(y), fg.LevenbergMarquardt()
+    u, y, optimizer = pieces(u), pieces(y), fg.optimizers.LevenbergMarquardt()
     mask = np.ones_like(y)
     mask[:, :WASHOUT] = 0
     one_step, net = narx(seed, closed=False), narx(seed, closed=True)

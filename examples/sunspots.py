@@ -23,7 +23,7 @@ def predictions(x, d, trained, settings, seed):
     years, hidden, decay = settings
     sizes, lags = ([1, hidden, 1], [years - 1, 0]) if hidden else ([1, 1], [years - 1])
     net = fg.recurrent.time_delay(sizes, lags, seed=seed)
-    optimizer, penalty = fg.LevenbergMarquardt(), fg.penalties.Exponential(decay)
+    optimizer, penalty = fg.optimizers.LevenbergMarquardt(), fg.penalties.Exponential(decay)
     fg.train(net, x, d, mask=trained, optimizer=optimizer, penalty=penalty, epochs=60)
     return fg.forward(net, x).outputs[:, 0]
 

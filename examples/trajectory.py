@@ -26,11 +26,11 @@ def main():
     parser.add_argument("--quick", action="store_true", help="train only briefly")
     args = parser.parse_args()
 
-    units = fg.fully_recurrent(0, 8, 2, delay=0)
+    units = fg.topologies.fully_recurrent(0, 8, 2, delay=0)
     net = fg.analysis.continuous_time(units, DT, train_tau=True, train_initial=True)
     # Errors grow along a trajectory, so it is learned from its start, a longer stretch each time.
     for laps in [1] if args.quick else [1, 1.25, 1.5, 2, 3]:
-        fg.train(net, *eight(laps), optimizer=fg.LevenbergMarquardt(), epochs=50)
+        fg.train(net, *eight(laps), optimizer=fg.optimizers.LevenbergMarquardt(), epochs=50)
 
     x, d = eight(4 * laps)
     o = fg.forward(net, x).outputs

@@ -1,119 +1,87 @@
-"""Neural networks as signal-flow graphs: linearize, transpose, train."""
+"""Neural networks as signal-flow graphs. Backpropagation is three short functions:
+
+1. `linearize`, in transforms.py, replaces each nonlinearity by its slope.
+2. `transpose`, beside it, reverses every branch. The result is the backpropagation network.
+3. `backpropagate`, in backprop.py, runs both networks. For the gain from j to i, ∂E/∂w = y_j·s̄_i:
+   the branch's input in the one times its input in the other.
+
+Read those first. The rest makes them fast, as `gradient` does, or builds on them.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from flowgraph import analysis, derivatives, filters, prepare, recurrent, training, units
+from flowgraph import (  # noqa: F401
+    analysis,
+    derivatives,
+    edits,
+    errors,
+    filters,
+    optimizers,
+    penalties,
+    prepare,
+    recurrent,
+    stopping,
+    topologies,
+    units,
+)
 from flowgraph.analysis import transfer, verify_transposition
 from flowgraph.backprop import backpropagate
 from flowgraph.branches import BIAS
 from flowgraph.checks import check_gradient
 from flowgraph.costs import Cost
-from flowgraph.errors import (
-    ConvergenceError,
-    FlowGraphError,
-    GradientError,
-    NetworkError,
-    NotFoundError,
-    NumericalError,
-)
+from flowgraph.errors import ConvergenceError, FlowGraphError, NetworkError
 from flowgraph.files import load, save
 from flowgraph.network import Network
-from flowgraph.nonlinearities import Nonlinearity, nonlinearity
-from flowgraph.program import Program, compile, forward, gradient
-from flowgraph.results import Gradient, Signals
-from flowgraph.structure import edits
+from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.optimizers import GradientDescent
+from flowgraph.program import compile, forward, gradient
 from flowgraph.structure.cascade import cascade_correlation
 from flowgraph.structure.pruning import prune
 from flowgraph.threads import set_threads
-from flowgraph.topologies import from_networkx, fully_connected, fully_recurrent, layered
-from flowgraph.training import penalties, stopping
-from flowgraph.training.automatic import Automatic
+from flowgraph.topologies import from_networkx, layered
 from flowgraph.training.loop import train
-from flowgraph.training.rules import (
-    Adam,
-    AdaptiveSteps,
-    DiagonalHessian,
-    GradientDescent,
-    Momentum,
-    Quickprop,
-    Robust,
-    ThenBatch,
-)
-from flowgraph.training.second_order import LBFGS, LevenbergMarquardt, ScaledConjugateGradient
 from flowgraph.transforms import linearize, transpose, unroll
 
 if TYPE_CHECKING:
-    from flowgraph.drawing import draw, draw_backprop, explore, to_dot
+    from flowgraph.drawing import draw, draw_backprop, explore
 
 __all__ = [
     "BIAS",
-    "LBFGS",
-    "Adam",
-    "AdaptiveSteps",
-    "Automatic",
     "ConvergenceError",
     "Cost",
-    "DiagonalHessian",
     "FlowGraphError",
-    "Gradient",
     "GradientDescent",
-    "GradientError",
-    "LevenbergMarquardt",
-    "Momentum",
     "Network",
     "NetworkError",
     "Nonlinearity",
-    "NotFoundError",
-    "NumericalError",
-    "Program",
-    "Quickprop",
-    "Robust",
-    "ScaledConjugateGradient",
-    "Signals",
-    "ThenBatch",
-    "analysis",
     "backpropagate",
     "cascade_correlation",
     "check_gradient",
     "compile",
-    "derivatives",
     "draw",
     "draw_backprop",
-    "edits",
     "explore",
-    "filters",
     "forward",
     "from_networkx",
-    "fully_connected",
-    "fully_recurrent",
     "gradient",
     "layered",
     "linearize",
     "load",
-    "nonlinearity",
-    "penalties",
-    "prepare",
     "prune",
-    "recurrent",
     "save",
     "set_threads",
-    "stopping",
-    "to_dot",
     "train",
-    "training",
     "transfer",
     "transpose",
-    "units",
     "unroll",
     "verify_transposition",
 ]
 
-_DRAWING = "draw", "draw_backprop", "explore", "to_dot"
-
 
 def __getattr__(name: str) -> Any:
     """matplotlib takes long to import, so it waits for the first figure."""
-    if name in _DRAWING:
-        return getattr(importlib.import_module("flowgraph.drawing"), name)
-    raise AttributeError(f"module 'flowgraph' has no attribute {name!r}")
+    if name not in ("drawing", "draw", "draw_backprop", "explore"):
+        raise AttributeError(f"module 'flowgraph' has no attribute {name!r}")
+    drawing = importlib.import_module("flowgraph.drawing")
+    return drawing if name == "drawing" else getattr(drawing, name)

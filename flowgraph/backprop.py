@@ -19,6 +19,8 @@ from flowgraph.results import Signals
 from flowgraph.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
 
+__all__ = ["Backpropagation", "backpropagate"]
+
 
 @dataclass(frozen=True)
 class Backpropagation:

@@ -15,6 +15,8 @@ from flowgraph.network import Network
 from flowgraph.program import Program
 from flowgraph.snapshot import Snapshot, totals
 
+__all__ = ["GradientCheck", "check_gradient"]
+
 _MOST_WEIGHTS = 64
 _STEPS = 1e-4, 1e-3, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10
 

@@ -112,7 +112,7 @@ def draw(options: argparse.Namespace) -> None:
         elif options.backprop or options.view != "auto":
             raise ValueError("--backprop and --view are for pictures: write a .png, .svg or .pdf")
         else:
-            draft.write_text(fg.to_dot(net), encoding="utf-8")
+            draft.write_text(fg.drawing.to_dot(net), encoding="utf-8")
     print(f"Wrote {output}")
 
 
@@ -128,7 +128,7 @@ def check(options: argparse.Namespace) -> int:
     net = fg.load(options.file)
     try:
         print(fg.check_gradient(net, *_data(net, options.data), cost=options.cost))
-    except (fg.GradientError, fg.ConvergenceError, fg.NumericalError) as error:
+    except (fg.errors.GradientError, fg.ConvergenceError, fg.errors.NumericalError) as error:
         where = options.data or "random data (give your own with --data)"
         print(f"The check failed on {where}: {error}", file=sys.stderr)
         return FAILED

@@ -56,7 +56,7 @@ def _digits() -> None:
 
 def _fixed_point() -> None:
     x = np.linspace(-1, 1, 40)[:, None]
-    net = fg.fully_recurrent(1, 5, 1, delay=0)
+    net = fg.topologies.fully_recurrent(1, 5, 1, delay=0)
     _learn(
         "2. sin 3x, by units that settle to a fixed point", net, x, np.sin(3 * x), "quadratic", 150
     )
@@ -65,7 +65,7 @@ def _fixed_point() -> None:
 def _sequence() -> None:
     bits = np.random.default_rng(0).integers(0, 2, (48, 30, 1))
     changed = np.diff(bits, axis=1, prepend=0) != 0
-    net = fg.fully_recurrent(1, 6, 1)
+    net = fg.topologies.fully_recurrent(1, 6, 1)
     _learn(
         "3. XOR of each bit with the last, through time",
         net,

@@ -3,6 +3,16 @@
 from collections.abc import Hashable, Iterable
 from itertools import islice
 
+__all__ = [
+    "ConvergenceError",
+    "FlowGraphError",
+    "FormatError",
+    "GradientError",
+    "NetworkError",
+    "NotFoundError",
+    "NumericalError",
+]
+
 
 class FlowGraphError(Exception):
     """Base of flowgraph's own exceptions."""
@@ -24,6 +34,10 @@ class NumericalError(FlowGraphError):
 
 class GradientError(FlowGraphError, AssertionError):
     """`check_gradient` found a derivative that disagrees with its numerical estimate."""
+
+
+class FormatError(FlowGraphError, ValueError):
+    """A file that is damaged, of another kind, over a limit, or from a later release."""
 
 
 class ConvergenceError(FlowGraphError):

@@ -236,7 +236,7 @@ class Network(nx.DiGraph):
             return f"{self!r}, malformed: {error}"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
-        from flowgraph.drawing import notebook_bundle
+        from flowgraph.drawing.figures import notebook_bundle
 
         return notebook_bundle(self)
 

@@ -18,6 +18,8 @@ from flowgraph.errors import NetworkError
 from flowgraph.simd import dual
 from flowgraph.simd import elementary as el
 
+__all__ = ["Nonlinearity", "nonlinearity"]
+
 
 @dataclass(frozen=True, repr=False)
 class Nonlinearity:

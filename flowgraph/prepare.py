@@ -16,6 +16,8 @@ from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.snapshot import Snapshot
 
+__all__ = ["normalize", "one_hot", "soft_targets", "split"]
+
 
 def normalize(net: Network, x: ArrayLike, *, decorrelate: bool = False) -> Network:
     """A copy of `net` behind fixed branches that give each input mean 0 and variance 1 on `x`.

@@ -4,22 +4,30 @@ As in `layered`, inputs are named x1, x2, ..., hidden units h1, h2, ... and outp
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.errors import NetworkError, NotFoundError, listing
+from flowgraph.building import (
+    Function,
+    PerNode,
+    check_counts,
+    check_links,
+    numbered,
+    per_node,
+    randomized,
+    unconnected,
+    with_drives,
+)
+from flowgraph.errors import NetworkError, listing
 from flowgraph.network import MAX_DELAY, Network, require_network
-from flowgraph.topologies import Function, check_counts, check_links, randomized, unconnected
 
 __all__ = ["discrete_time", "lstm", "lstm_from_torch", "narx", "symmetric", "time_delay"]
 
 Lags = int | Iterable[int]
-PerNode = float | Mapping[Node, float]
 
 # In the order of the rows of PyTorch's matrices.
 _GATES = {"input": "logistic", "forget": "logistic", "candidate": "tanh", "output": "logistic"}
@@ -41,7 +49,7 @@ def symmetric(
     """
     check_counts([inputs, hidden, outputs])
     check_links((hidden + outputs) * (inputs + hidden + outputs))
-    net, sources, inner, outer = unconnected(inputs, hidden, outputs, function, function)
+    net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, function)
     net.connect(sources, inner + outer, 0.0)
     for a, b in itertools.combinations(inner + outer, 2):
         net.connect(a, b, 0.0, tie=(a, b))
@@ -83,14 +91,9 @@ def time_delay(
     check_counts(sizes, least=1)
     taps = [_lags(own, least=0) for own in lags]
     check_links(sum(a * (b * len(t) + t[-1]) for a, b, t in zip(sizes, sizes[1:], taps)))
-    net, sources, hidden, outputs = unconnected(
-        sizes[0], sum(sizes[1:-1]), sizes[-1], function, output
-    )
-    units = iter(hidden + outputs)
-    for size, own in zip(sizes[1:], taps):
-        layer = list(itertools.islice(units, size))
+    net, layers = unconnected(sizes, function, output)
+    for sources, layer, own in zip(layers, layers[1:], taps):
         net.connect(_taps(net, sources, own), layer, 0.0)
-        sources = layer
     return randomized(net, seed)
 
 
@@ -128,7 +131,7 @@ def narx(
     check_counts([inputs, hidden, outputs])
     ahead, back = _lags(input_lags, least=0), _lags(output_lags, least=1)
     check_links((inputs * (ahead[-1] + 1) + outputs * back[-1] + outputs) * (hidden + outputs))
-    net, sources, inner, outer = unconnected(inputs, hidden, outputs, function, "identity")
+    net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, "identity")
     fed_back: list[Node] = outer if closed else [f"d{k + 1}" for k in range(outputs)]
     for node in [] if closed else fed_back:
         net.add_input(node)
@@ -163,8 +166,8 @@ def lstm(
     check_counts(sizes or [0], least=1)
     fan_in = [inputs, *sizes]
     check_links(sum(4 * n * (m + n) for m, n in zip(fan_in, sizes)) + sizes[-1] * outputs)
-    net, sources, _, outer = unconnected(inputs, 0, outputs, "identity", "identity")
-    for cells in _layers(sizes):
+    net, (sources, _, outer) = unconnected([inputs, 0, outputs], "identity", "identity")
+    for cells in numbered("h", sizes):
         _add_cells(net, sources, cells)
         sources = cells
     net.connect(sources, outer, 0.0)
@@ -204,7 +207,7 @@ def lstm_from_torch(parameters: Mapping[str, Any]) -> Network:
     sizes = [hh.shape[1] for _, hh, _ in layers]
     net = lstm(layers[0][0].shape[1], sizes)
     sources = net.inputs
-    for cells, (ih, hh, bias) in zip(_layers(sizes), layers):
+    for cells, (ih, hh, bias) in zip(numbered("h", sizes), layers):
         feeding = [*sources, *((cell, "delay", 1) for cell in cells), BIAS]
         gates = [net.sum_of((cell, gate)) for gate in _GATES for cell in cells]
         for gate, row in zip(gates, np.column_stack([ih, hh, bias]).tolist()):
@@ -235,45 +238,10 @@ def discrete_time(
     require_network(net)
     single = units in net or isinstance(units, str) or not isinstance(units, Iterable)
     nodes = list(dict.fromkeys([units] if single else units))
-    timed = split(net, nodes)
+    timed = with_drives(net, nodes)
     for node, value in zip(nodes, per_node(initial, nodes, "initial", 0.0)):
         timed.add_delay((node, "drive"), node, initial=value, trainable=train_initial)
     return timed
-
-
-def split(net: Network, nodes: Sequence[Node]) -> Network:
-    """A copy in which all that entered each of `nodes` enters `(node, "drive")` instead.
-
-    The weights keep their order.
-    """
-    drives = {node: (node, "drive") for node in nodes}
-    for node, drive in drives.items():
-        if node not in net:
-            raise NotFoundError(f"the network has no node {node!r}: see its nodes")
-        if drive in net:
-            raise NetworkError(f"{node!r} needs the name {drive!r} for what drives it: free it")
-    result = net.copy()
-    edges = list(result.edges.data())
-    result.clear_edges()
-    for node, drive in drives.items():
-        marks = result.nodes[node]
-        result.add_node(
-            drive, **{key: marks.pop(key) for key in ("input", "product") if key in marks}
-        )
-    result.add_edges_from((u, drives.get(v, v), branch) for u, v, branch in edges)
-    return result
-
-
-def per_node(values: PerNode, nodes: Sequence[Node], name: str, default: float) -> list[float]:
-    """A number for each node, from one for all or a dict for some."""
-    given = values if isinstance(values, Mapping) else dict.fromkeys(nodes, values)
-    known = set(nodes)
-    for node, value in given.items():
-        if node not in known:
-            raise NotFoundError(f"{name} has {node!r}, but is only for {listing(nodes)}")
-        if not (isinstance(value, Real) and math.isfinite(value)):
-            raise ValueError(f"{name} is {value!r} for {node!r}: use a finite number, or a dict")
-    return [float(given.get(node, default)) for node in nodes]
 
 
 def _lags(lags: Lags, least: int) -> list[int]:
@@ -295,11 +263,6 @@ def _taps(net: Network, sources: list[Node], lags: list[int]) -> list[Node]:
     """The nodes that hold the sources at those lags."""
     net.connect(sources, [], delay=lags[-1])  # links nothing, but lays the delay lines
     return [(source, "delay", lag) if lag else source for lag in lags for source in sources]
-
-
-def _layers(sizes: list[int]) -> list[list[Node]]:
-    numbers = itertools.count(1)
-    return [[f"h{next(numbers)}" for _ in range(size)] for size in sizes]
 
 
 def _add_cells(net: Network, sources: list[Node], cells: list[Node]) -> None:

@@ -11,6 +11,8 @@ from flowgraph.branches import Edge, Node
 from flowgraph.errors import FlowGraphError, NotFoundError
 from flowgraph.wiring import Wiring
 
+__all__ = ["Gradient", "Signals"]
+
 _BLOCK_NUMBERS = 1 << 24
 
 

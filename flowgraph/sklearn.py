@@ -15,16 +15,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flowgraph.costs import scored_nodes
+from flowgraph.history import uninterrupted
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.optimizers import Automatic, Optimizer
+from flowgraph.penalties import Penalty
 from flowgraph.program import Program, forward
 from flowgraph.snapshot import Snapshot
 from flowgraph.topologies import layered
-from flowgraph.training import Optimizer
-from flowgraph.training.automatic import Automatic
-from flowgraph.training.history import INTERRUPTED
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Penalty
+
+__all__ = ["NetworkClassifier", "NetworkRegressor"]
 
 _TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
@@ -74,9 +75,7 @@ class _NetworkEstimator(BaseEstimator):
             seed=seed,
             progress=False,
         )
-        if history.reason == INTERRUPTED:
-            raise KeyboardInterrupt  # or Ctrl-C would end just one fit of a grid search
-        self.network_, self.history_ = net, history
+        self.network_, self.history_ = net, uninterrupted(history)
 
     def _optimizer(self, decay: float | None) -> Optimizer | None:
         if self.optimizer is None and self.penalty is None and self.batch_size is None:

@@ -6,14 +6,21 @@ This module needs the `testing` extra.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 from flowgraph.branches import BIAS
+from flowgraph.extras import require
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
+
+if TYPE_CHECKING:
+    from hypothesis import strategies as st
+else:
+    st = require("hypothesis.strategies", "testing")
+
+__all__ = ["datasets", "networks", "problems"]
 
 SMOOTH = "tanh", "logistic", "arctan", "scaled_arctan", "gaussian", "sin", "softplus", "identity"
 

@@ -6,19 +6,15 @@ use `function` and output units `output`. Weights are drawn from `seed` and scal
 
 import itertools
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 
 import networkx as nx
 
 from flowgraph.branches import BIAS, Node
+from flowgraph.building import Function, check_counts, check_links, randomized, unconnected
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
-from flowgraph.nonlinearities import Nonlinearity
 
-Function = str | Nonlinearity
-
-MAX_LINKS = 20_000_000
-"""The most links that a ready-made network will have."""
+__all__ = ["from_networkx", "fully_connected", "fully_recurrent", "layered"]
 
 
 def layered(
@@ -43,12 +39,8 @@ def layered(
     check_counts(sizes, least=1)
     fan_in = list(itertools.accumulate(sizes)) if shortcuts else sizes
     check_links(sum(int(a) * int(b) for a, b in zip(fan_in, sizes[1:])))
-    net, inputs, hidden, outputs = unconnected(
-        sizes[0], sum(sizes[1:-1]), sizes[-1], function, output
-    )
-    units, sources = iter(hidden + outputs), inputs
-    for size in sizes[1:]:
-        layer = list(itertools.islice(units, size))
+    net, (sources, *layers) = unconnected(sizes, function, output)
+    for layer in layers:
         net.connect(sources, layer, 0.0)
         sources = sources + layer if shortcuts else layer
     return randomized(net, seed)
@@ -66,7 +58,7 @@ def fully_connected(
     """Every link that a feedforward network allows (figure C1.2.6)."""
     check_counts([inputs, hidden, outputs])
     check_links((hidden + outputs) * (2 * inputs + hidden + outputs) // 2)
-    net, sources, inner, outer = unconnected(inputs, hidden, outputs, function, output)
+    net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, output)
     for unit in inner + outer:
         net.connect(sources, unit, 0.0)
         sources.append(unit)
@@ -90,7 +82,7 @@ def fully_recurrent(
     """
     check_counts([inputs, hidden, outputs])
     check_links(hidden * (inputs + hidden + outputs))
-    net, sources, inner, outer = unconnected(inputs, hidden, outputs, function, output)
+    net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, output)
     net.connect(sources, inner, 0.0)
     net.connect(inner, inner, 0.0, delay=delay)
     net.connect(inner, outer, 0.0)
@@ -145,36 +137,3 @@ def from_networkx(
         if weight is not None:
             net.set_weight(u, net.sum_of(v), weight)
     return net
-
-
-def unconnected(
-    inputs: int, hidden: int, outputs: int, function: Function, output: Function
-) -> tuple[Network, list[Node], list[Node], list[Node]]:
-    """A network of unconnected units, and the names of its inputs, hidden units and outputs."""
-    net = Network()
-    counts = {"x": inputs, "h": hidden, "o": outputs}
-    names: list[list[Node]] = [[f"{c}{k + 1}" for k in range(n)] for c, n in counts.items()]
-    for name in names[0]:
-        net.add_input(name)
-    for name in names[1]:
-        net.add_unit(name, function)
-    for name in names[2]:
-        net.add_unit(name, output)
-        net.add_output(name)
-    return net, names[0], names[1], names[2]
-
-
-def randomized(net: Network, seed: int | None) -> Network:
-    net.randomize(seed)
-    return net
-
-
-def check_counts(counts: Sequence[int], least: int = 0) -> None:
-    for count in counts:
-        if not (isinstance(count, Integral) and least <= count <= MAX_LINKS):
-            raise NetworkError(f"{count!r} units: use a whole number from {least} to {MAX_LINKS:,}")
-
-
-def check_links(links: int) -> None:
-    if links > MAX_LINKS:
-        raise NetworkError(f"{links:,} links are over the limit of {MAX_LINKS:,}: use fewer units")

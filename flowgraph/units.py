@@ -17,6 +17,8 @@ from flowgraph.data import numbers
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 
+__all__ = ["add_polynomial", "add_radial", "add_softmax"]
+
 MAX_TERMS = 1_000_000
 
 

@@ -116,7 +116,7 @@ def test_ctrl_c_returns_the_stages_so_far(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(fg.Adam, "change", interrupt)
+    monkeypatch.setattr(fg.optimizers.Adam, "change", interrupt)
     grown = fg.cascade_correlation(XOR, PARITY)
     assert (grown.reason, grown.units, len(grown.network.weights)) == ("interrupted", [0], 3)
 

@@ -50,7 +50,9 @@ def test_draw(run, folder):
     assert run("draw net.json --backprop --view units -o both.SVG")[0] == 0
     assert ElementTree.parse(folder / "both.SVG").getroot().tag.endswith("svg")
     assert run("draw net.json -o net.dot")[0] == 0
-    assert (folder / "net.dot").read_text(encoding="utf-8") == fg.to_dot(fg.load("net.json"))
+    assert (folder / "net.dot").read_text(encoding="utf-8") == fg.drawing.to_dot(
+        fg.load("net.json")
+    )
 
 
 def test_explore(run, folder):
@@ -62,7 +64,7 @@ def test_explore(run, folder):
 
 
 def test_check_passes_in_every_mode(run):
-    sequential = fg.fully_recurrent(2, 2, 1)
+    sequential = fg.topologies.fully_recurrent(2, 2, 1)
     fg.save(sequential, "sequential.json")
     signals = fg.forward(sequential, [[[0, 1]] * 3] * 2)
     fg.save(fg.transpose(fg.linearize(sequential, signals)), "back.json")

@@ -35,7 +35,7 @@ def trained(x, d, **options):
 
 @pytest.mark.parametrize("delay", [0, 1])
 def test_the_gradient_equals_the_local_one(client, delay):
-    net = fg.fully_recurrent(4, 3, 2, delay=delay)
+    net = fg.topologies.fully_recurrent(4, 3, 2, delay=delay)
     x, d = (a.reshape(60, 5, -1) if delay else a for a in (X, D))
     remote = fg.gradient(
         net, da.from_array(x, chunks=3 if delay else (70, 2)), da.from_array(d), mask=d > 0
@@ -46,7 +46,8 @@ def test_the_gradient_equals_the_local_one(client, delay):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [fg.Robust(fg.AdaptiveSteps()), fg.LevenbergMarquardt(), None]
+    "optimizer",
+    [fg.optimizers.Robust(fg.optimizers.AdaptiveSteps()), fg.optimizers.LevenbergMarquardt(), None],
 )
 def test_training_equals_the_local_one(client, optimizer):
     x, d = np.tile(X, (3, 1)), np.tile(D, (3, 1))
@@ -71,7 +72,7 @@ def test_a_worker_killed_during_training_changes_nothing(client):
         if progress.epoch == 3:
             next(iter(client.cluster.workers.values())).process.process._process.kill()
 
-    x, rule = da.from_array(X, chunks=(70, 4)), fg.Robust(fg.AdaptiveSteps())
+    x, rule = da.from_array(X, chunks=(70, 4)), fg.optimizers.Robust(fg.optimizers.AdaptiveSteps())
     assert_allclose(trained(x, D, optimizer=rule, callback=kill), trained(X, D, optimizer=rule))
 
 
@@ -91,7 +92,7 @@ def test_restarts_and_grid_search_run_on_the_cluster(client):
 
     def run():
         search = GridSearchCV(NetworkRegressor(), {"hidden": [(2,), (3,)]}, cv=2).fit(X, D[:, 1])
-        return trained(X, D, optimizer=fg.LBFGS(), restarts=3), search.cv_results_[
+        return trained(X, D, optimizer=fg.optimizers.LBFGS(), restarts=3), search.cv_results_[
             "mean_test_score"
         ]
 

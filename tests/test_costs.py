@@ -19,7 +19,7 @@ TERMS = {
 @pytest.mark.parametrize("shape", [(1, 4), (11, 3)])
 @pytest.mark.parametrize("masked", ["nothing", "targets", "steps"])
 def test_costs_and_masks(cost, shape, masked):
-    net, rng = fg.fully_recurrent(2, 2, 3), np.random.default_rng(0)
+    net, rng = fg.topologies.fully_recurrent(2, 2, 3), np.random.default_rng(0)
     x, d = rng.normal(size=(*shape, 2)), rng.dirichlet([1, 1, 1], shape)
     mask = {"targets": rng.integers(0, 3, d.shape), "steps": rng.random(shape) < 0.5}.get(masked)
     weight = 1 if mask is None else mask.reshape(*shape, -1)

@@ -44,7 +44,7 @@ def test_columns_that_bear_the_inputs_names_go_by_name():
 
 
 def test_shapes_follow_x():
-    net, sequential = fg.layered([2, 3, 4]), fg.fully_recurrent(2, 3, 4)
+    net, sequential = fg.layered([2, 3, 4]), fg.topologies.fully_recurrent(2, 3, 4)
     cases = [(net, ()), (net, (0,)), (net, (5,))]
     for network, shape in [*cases, *((sequential, s) for s in [(5,), (3, 5), (0, 5), (2, 0)])]:
         x = np.ones((*shape, 2))
@@ -82,7 +82,7 @@ def test_bad_data_is_named(x, d, message):
 
 
 def test_bad_sequences_are_named():
-    net, x = fg.fully_recurrent(1, 2, 1), [[1, 2, 3], [4, np.nan]]
+    net, x = fg.topologies.fully_recurrent(1, 2, 1), [[1, 2, 3], [4, np.nan]]
     with pytest.raises(ValueError, match="sequence 1, step 1"):
         fg.forward(net, x)
     with pytest.raises(ValueError, match=r"sequence 1 of d has shape \(3,\)"):
@@ -102,18 +102,20 @@ def test_steps_past_the_end_of_a_sequence_leave_no_trace():
 def test_nan_inside_the_network_is_traced_to_its_node():
     net = build("x", "z", ("x", "y", "log"), ("y", "z", 1))
     for call in fg.forward, lambda net, x: fg.gradient(net, x, x):
-        with pytest.raises(fg.NumericalError, match=r"'y' is nan for pattern 2, after log\(-3"):
+        with pytest.raises(
+            fg.errors.NumericalError, match=r"'y' is nan for pattern 2, after log\(-3"
+        ):
             call(net, [1, 2, -3])
 
 
 def test_unknown_nodes_and_branches():
     net = build("x", "y", ("x", "s", 1), ("s", "y", "tanh"))
     g = fg.gradient(net, [1], [1])
-    with pytest.raises(fg.NotFoundError, match="no node 'typo'"):
+    with pytest.raises(fg.errors.NotFoundError, match="no node 'typo'"):
         fg.forward(net, [1])["typo"]
-    with pytest.raises(fg.NotFoundError, match=r"no branch \('x', 'y'\)"):
+    with pytest.raises(fg.errors.NotFoundError, match=r"no branch \('x', 'y'\)"):
         g["x", "y"]
-    with pytest.raises(fg.NotFoundError, match="no free weight"):
+    with pytest.raises(fg.errors.NotFoundError, match="no free weight"):
         g["s", "y"]
     with pytest.raises(fg.FlowGraphError, match="inputs=True"):
         _ = g.inputs

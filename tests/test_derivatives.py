@@ -12,7 +12,9 @@ from numpy.testing import assert_allclose
 from test_nonlinearities import EXACT, mp
 
 import flowgraph as fg
-from flowgraph.derivatives import diagonal_hessian, gauss_newton, join, roughness
+from flowgraph.derivatives import join
+from flowgraph.derivatives.forward_mode import gauss_newton
+from flowgraph.derivatives.second import diagonal_hessian, roughness
 from flowgraph.snapshot import Snapshot
 from flowgraph.testing import problems
 
@@ -35,7 +37,7 @@ def test_the_jacobian_and_rtrl(problem):
 
 
 def test_rtrl_takes_constant_memory(one_thread):
-    net, peaks = fg.fully_recurrent(1, 4, 1), []
+    net, peaks = fg.topologies.fully_recurrent(1, 4, 1), []
     for steps in 10, 3000, 30_000:
         x = np.sin(np.arange(steps))[:, None]
         tracemalloc.start()
@@ -74,7 +76,7 @@ def test_hessian_vector_products(problem, cost):
 def test_the_joined_backpropagation_network_gives_the_same_product(delay):
     """Differentiate g·v = Σ v·y_j·s̄_i in the joined network, by transposing it in turn."""
     net, x, d = (
-        fg.fully_recurrent(1, 2, 1, delay=delay),
+        fg.topologies.fully_recurrent(1, 2, 1, delay=delay),
         np.array([0.3, -0.8]),
         np.array([0.5, 0.1]),
     )
@@ -104,19 +106,21 @@ def test_higher_derivatives_of_the_nonlinearities(name):
     for order in 2, 3:
         with mp.workdps(40):
             expected = [float(mp.diff(EXACT[name][0], float(v), order)) for v in s]
-        assert_allclose(fg.nonlinearity(name + "'" * order)(s), expected, rtol=1e-10, atol=1e-12)
+        assert_allclose(
+            fg.nonlinearities.nonlinearity(name + "'" * order)(s), expected, rtol=1e-10, atol=1e-12
+        )
 
 
 def test_the_users_own_function_and_cost_need_only_what_is_used():
     quartic = fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
     cosine = fg.Nonlinearity("cosine", math.cos, lambda s: -math.sin(s))
     x = np.linspace(-1, 1, 4)
-    net = fg.fully_recurrent(1, 2, 1, fg.Nonlinearity("sine", math.sin, cosine))
+    net = fg.topologies.fully_recurrent(1, 2, 1, fg.Nonlinearity("sine", math.sin, cosine))
     program, v = fg.compile(net), np.ones(len(net.weights))
     expected = differenced(program, x, x, v, cost=quartic)
     assert_allclose(program.hessian_vector(x, x, v, cost=quartic), expected, rtol=1e-5)
 
-    net = fg.fully_recurrent(1, 2, 1, cosine)
+    net = fg.topologies.fully_recurrent(1, 2, 1, cosine)
     assert_allclose(fg.derivatives.rtrl(net, x, x).vector, fg.gradient(net, x, x).vector)
     with pytest.raises(fg.NetworkError, match="derivative of cosine'"):
         fg.compile(net).hessian_vector(x, x, v)
@@ -125,7 +129,7 @@ def test_the_users_own_function_and_cost_need_only_what_is_used():
 @pytest.mark.parametrize("cost", ["quadratic", "logistic", "softmax"])
 @pytest.mark.parametrize("delay", [0, 1])
 def test_gauss_newton_is_the_hessian_at_a_perfect_fit(cost, delay):
-    net = fg.fully_recurrent(2, 2, 3, delay=delay)
+    net = fg.topologies.fully_recurrent(2, 2, 3, delay=delay)
     program, snapshot = fg.compile(net), Snapshot.of(net)
     x = np.random.default_rng(0).normal(size=(5, 2))
     e = np.exp(o := program.forward(x).outputs)
@@ -152,7 +156,10 @@ def test_the_diagonal_estimate_is_exact_where_paths_do_not_interfere():
 
 
 def test_the_curvature_penalty():
-    net, x = fg.fully_recurrent(2, 3, 2, delay=0), np.random.default_rng(0).normal(size=(4, 2))
+    net, x = (
+        fg.topologies.fully_recurrent(2, 3, 2, delay=0),
+        np.random.default_rng(0).normal(size=(4, 2)),
+    )
     net.randomize(scale=1.5)
     snapshot = Snapshot.of(net, tolerance=1e-13)
     data, weights = snapshot.read(x, x, None, "quadratic"), snapshot.weights

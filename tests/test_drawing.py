@@ -15,7 +15,8 @@ import pytest
 from matplotlib.figure import Figure
 
 import flowgraph as fg
-from flowgraph.drawing import figures, layout, notebook_bundle
+from flowgraph.drawing import figures, layout
+from flowgraph.drawing.figures import notebook_bundle
 from flowgraph.drawing.text import number
 
 X, D = [[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]
@@ -71,7 +72,7 @@ def test_a_delay_shows_its_initial_value_until_it_is_linearized():
     figure = fg.draw_backprop(net)
     assert "z−1, from 0.5" in texts(figure, 0)
     assert "z−1" in texts(figure, 1)
-    assert 'label="z⁻¹, from 0.5"' in fg.to_dot(net)
+    assert 'label="z⁻¹, from 0.5"' in fg.drawing.to_dot(net)
 
 
 def test_a_gain_may_be_an_expression():
@@ -153,7 +154,7 @@ def test_names_stay_text_in_figures():
 def test_names_stay_text_in_dot():
     net = chain([*NAMES, 1, "1"])
     net.add_gain("h:1", "h:1", -0.5)
-    graph = pygraphviz.AGraph(string=fg.to_dot(net))
+    graph = pygraphviz.AGraph(string=fg.drawing.to_dot(net))
     assert (len(graph), len(graph.edges()), graph.has_edge("2", "2")) == (
         len(net),
         net.size(),
@@ -182,7 +183,7 @@ def test_networks_without_branches(nodes, view):
 def test_drawing_changes_no_global_state_and_no_network():
     script = """
 import pickle, sys, matplotlib, flowgraph as fg
-net = fg.fully_recurrent(1, 2, 1)
+net = fg.topologies.fully_recurrent(1, 2, 1)
 before = list(dict.items(matplotlib.rcParams)), pickle.dumps(list(net.edges.data()))
 fg.draw(net)._repr_png_(), fg.draw_backprop(net, view="matrix")._repr_png_()
 print(before == (list(dict.items(matplotlib.rcParams)), pickle.dumps(list(net.edges.data()))))
@@ -204,8 +205,8 @@ def test_axes_of_a_subfigure_give_the_whole_figure():
     [
         (fg.layered([4, 8, 8]), "The gains are not written out."),
         (fg.layered([10, 20, 10]), "Units: 40. Links: 400. Not shown: biases, nonlinearities."),
-        (fg.fully_recurrent(1, 13, 1), "Dashed links have a delay."),
-        (fg.fully_recurrent(1, 30, 1), "to unit i"),
+        (fg.topologies.fully_recurrent(1, 13, 1), "Dashed links have a delay."),
+        (fg.topologies.fully_recurrent(1, 30, 1), "to unit i"),
         (chain(range(5001)), "A cell covers 16 × 16 units"),
     ],
 )
@@ -261,7 +262,7 @@ def test_notebook_bundle(monkeypatch):
 )
 def test_bad_options_leave_the_axes_empty(options, message):
     ax = Figure().subplots()
-    with pytest.raises((ValueError, fg.NotFoundError), match=message):
+    with pytest.raises((ValueError, fg.errors.NotFoundError), match=message):
         fg.draw(chain("ab"), ax=ax, **options)
     assert not (ax.texts or ax.collections)
 

@@ -94,7 +94,7 @@ def test_ports_are_in_order_and_branches_miss_other_nodes(net):
 
 
 def test_the_densest_network_of_12_units_has_room_for_every_label():
-    assert_clear(fg.draw(fg.fully_connected(2, 8, 2), labels=True).axes[0])
+    assert_clear(fg.draw(fg.topologies.fully_connected(2, 8, 2), labels=True).axes[0])
 
 
 def test_the_ink_of_a_label_lies_in_its_box_in_axes_of_any_size():
@@ -151,7 +151,7 @@ def test_full_layers_keep_their_order():
 
 
 def test_an_unrolled_network_repeats_one_step():
-    net = fg.fully_recurrent(1, 2, 1)
+    net = fg.topologies.fully_recurrent(1, 2, 1)
     pos = layout(fg.unroll(net, 3))
     nodes = [node for node in net if node is not fg.BIAS]
     shifts = [np.subtract(pos[n, t + 1], pos[n, t]) for n in nodes for t in (0, 1)]
@@ -163,7 +163,7 @@ def test_an_unrolled_network_repeats_one_step():
 def test_positions_are_followed_on_any_scale(view, scale):
     pos = {"x1": (0, 0), "h1": (1, 2), "h2": (1, -1), "o1": (3, 1)}
     scaled = {node: scale * np.array(at) for node, at in pos.items()}
-    ax = fg.draw(fg.fully_recurrent(1, 2, 1), pos=scaled, view=view).axes[0]
+    ax = fg.draw(fg.topologies.fully_recurrent(1, 2, 1), pos=scaled, view=view).axes[0]
     if view == "branches":
         assert_clear(ax)
     drawn = {text.get_text(): text.get_position() for text in ax.texts}

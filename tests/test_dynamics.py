@@ -158,7 +158,7 @@ def test_the_lyapunov_function_never_rises(function, seed):
     rng, net = np.random.default_rng(seed), symmetric(2, 4, 2, function)
     net.randomize(seed, scale=rng.uniform(1, 15))
     x, tau = rng.normal(size=(3, 2)), dict(zip(lagging(net), rng.uniform(0.3, 3, 6)))
-    start = fg.nonlinearity(function)(3 * rng.normal(size=(3, 6)))
+    start = fg.nonlinearities.nonlinearity(function)(3 * rng.normal(size=(3, 6)))
     energy = lyapunov(net, x, simulate(net, x, 5, tau=tau, start=start).states)
     assert np.diff(energy).max() < 1e-12
     assert (energy[:, -1] < energy[:, 0]).all()
@@ -197,7 +197,7 @@ def test_the_search_survives_divergence():
 
 
 def test_continuous_time_keeps_weights_in_order_and_has_exact_gradients():
-    net, tau = fg.fully_recurrent(1, 2, 1, delay=0), {"h1": 0.3, "h2": 2.0, "o1": 1.0}
+    net, tau = fg.topologies.fully_recurrent(1, 2, 1, delay=0), {"h1": 0.3, "h2": 2.0, "o1": 1.0}
     fixed = continuous_time(net, 0.1, tau, initial={"h1": 0.5})
     free = continuous_time(net, 0.1, tau, initial={"h1": 0.5}, train_tau=True, train_initial=True)
     np.testing.assert_array_equal(fixed.weights, net.weights)
@@ -214,7 +214,7 @@ def test_training_on_a_trajectory_recovers_the_time_constants():
     x = np.repeat(np.random.default_rng(0).normal(size=12), 20)
     d = fg.forward(continuous_time(units(W, B), 0.1, dict(enumerate(TAU))), x).outputs
     student = continuous_time(units(0.7 * W, 0.7 * B), 0.1, train_tau=True)
-    fg.train(student, x, d, optimizer=fg.LevenbergMarquardt(), epochs=60)
+    fg.train(student, x, d, optimizer=fg.optimizers.LevenbergMarquardt(), epochs=60)
     np.testing.assert_allclose(list(time_constants(student).values()), TAU, rtol=1e-6)
     np.testing.assert_allclose(student.weights[:-3], units(W, B).weights, atol=1e-6)
 
@@ -227,7 +227,11 @@ EVEN = units(W + W.T, B)
     ("call", "error", "message"),
     [
         (lambda: simulate(NET, [[1]], 1, tau={1: -1}), ValueError, "tau for 1 is -1"),
-        (lambda: simulate(NET, [[1]], 1, tau={"x": 1}), fg.NotFoundError, "only for 0, 1, 2"),
+        (
+            lambda: simulate(NET, [[1]], 1, tau={"x": 1}),
+            fg.errors.NotFoundError,
+            "only for 0, 1, 2",
+        ),
         (lambda: simulate(NET, [[1]], 1, tau=[1, 2, 3]), ValueError, "or a dict"),
         (lambda: simulate(NET, [[1]], 0), ValueError, "duration is 0"),
         (lambda: simulate(NET, [[1]], 1e12), ValueError, "would store more than"),
@@ -235,7 +239,11 @@ EVEN = units(W + W.T, B)
         (lambda: simulate(NET, [[1]], 1, start=[1, 2]), ValueError, r"shape \(1, 3\)"),
         (lambda: simulate(build("x", "x"), [[1]], 1), fg.NetworkError, "nothing lags"),
         (lambda: stable_states(build("x", "x"), [1]), fg.NetworkError, "nothing lags"),
-        (lambda: stability(fg.fully_recurrent(1, 1, 1), [[1]]), fg.NetworkError, "without delays"),
+        (
+            lambda: stability(fg.topologies.fully_recurrent(1, 1, 1), [[1]]),
+            fg.NetworkError,
+            "without delays",
+        ),
         (lambda: stability(fg.layered([1, 2001]), [[1]]), fg.NetworkError, "limit of 2,000"),
         (lambda: stable_states(NET, [1], 0), ValueError, "cannot take 0 starts"),
         (lambda: lyapunov(NET, [[1]], [[0, 0, 0]]), fg.NetworkError, "1 -> 0 has weight -2"),

@@ -92,11 +92,11 @@ def test_training_puts_new_units_to_use():
 
 
 def test_removing_a_unit_is_silencing_it():
-    net = fg.fully_recurrent(3, 3, 1)
+    net = fg.topologies.fully_recurrent(3, 3, 1)
     silenced = net.copy()
     silenced.remove_edge(net.sum_of("h2"), "h2")
     edits.remove_unit(net, "h2")
-    assert len(net.weights) == len(fg.fully_recurrent(3, 2, 1).weights)
+    assert len(net.weights) == len(fg.topologies.fully_recurrent(3, 2, 1).weights)
     assert not [node for node in net if "h2" in str(node)]
     assert_same_outputs(silenced, net, X)
 
@@ -109,7 +109,7 @@ def test_with_data_the_biases_take_up_a_removed_unit():
 
 
 def test_a_network_still_takes_sequences_after_its_last_delay_goes():
-    net = fg.fully_recurrent(3, 1, 1)
+    net = fg.topologies.fully_recurrent(3, 1, 1)
     edits.remove_unit(net, "h1")
     assert fg.forward(net, X.reshape(2, 10, 3)).outputs.shape == (2, 10, 1)
 

@@ -61,15 +61,15 @@ def test_dense_blocks_of_any_size_with_holes_ties_and_frozen_gains(
 @pytest.mark.parametrize("shape", [(1, 150), (5, 9), (37, 6)])
 @pytest.mark.parametrize("delay", [0, 1, 3])
 def test_dense_recurrent_networks(delay, shape, dtype):
-    net = fg.fully_recurrent(3, 13 if delay else 29, 2, delay=delay)
+    net = fg.topologies.fully_recurrent(3, 13 if delay else 29, 2, delay=delay)
     assert_right(net, shape if delay else shape[:1], dtype)
 
 
 def test_wide_layers_and_a_fully_connected_network():
     assert_right(fg.layered([150, 140, 3]), (40,))
     assert_right(fg.layered([130, 2, 135]), (1,))
-    assert_right(fg.fully_connected(5, 20, 3), (9,))
-    assert_right(fg.fully_connected(5, 20, 3), (1,))
+    assert_right(fg.topologies.fully_connected(5, 20, 3), (9,))
+    assert_right(fg.topologies.fully_connected(5, 20, 3), (1,))
 
 
 @pytest.fixture
@@ -126,7 +126,7 @@ def test_feedforward_memory_is_that_of_a_tile(one_thread):
 
 def test_a_new_topology_compiles_nothing():
     assert_right(fg.layered([5, 9, 7, 2], shortcuts=True), (8,))
-    assert_right(fg.fully_connected(3, 9, 2), (8,))
+    assert_right(fg.topologies.fully_connected(3, 9, 2), (8,))
     compiled = jit.address.cache_info().misses
     assert_right(fg.layered([6, 11, 2], shortcuts=True), (8,))
     assert jit.address.cache_info().misses == compiled

@@ -124,7 +124,7 @@ def test_everything_works_from_the_keyboard(show):
 
 
 def test_the_slider_picks_a_time_step(show):
-    net, x = fg.fully_recurrent(1, 2, 1), np.linspace(-1, 1, 8).reshape(2, 4, 1)
+    net, x = fg.topologies.fully_recurrent(1, 2, 1), np.linspace(-1, 1, 8).reshape(2, 4, 1)
     page = show(fg.explore(net, x, -x))
     page.get_by_label("Time step").fill("6")
     assert page.inner_text("#frame-name") == "sequence 1, step 2"

@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import build, same_graph
 
 import flowgraph as fg
-from flowgraph.files import FormatError, disk
+from flowgraph.errors import FormatError
+from flowgraph.files import disk
 from flowgraph.testing import problems
 
 VERSION_1 = Path(__file__).parent / "data" / "version-1.json"
@@ -118,7 +119,13 @@ def test_exact_and_symbolic_gains(path):
 
 def test_own_nonlinearities_are_supplied_by_name(path):
     tanh = fg.Nonlinearity("tanh", abs, abs)
-    net = build("x", "z", ("x", "y", CUBE), ("y", "z", tanh), ("x", "z", fg.nonlinearity("tanh")))
+    net = build(
+        "x",
+        "z",
+        ("x", "y", CUBE),
+        ("y", "z", tanh),
+        ("x", "z", fg.nonlinearities.nonlinearity("tanh")),
+    )
     reloaded(net, path, functions=[CUBE, tanh])
     reloaded(net, path, functions={"cube": CUBE, "tanh": tanh})
     with pytest.raises(FormatError, match=r"'tanh' is a nonlinearity of your own.*functions="):
@@ -142,7 +149,9 @@ def test_version_1_opens_for_ever(path):
     assert kinds["plain"] == [None, True, "é", -math.inf, {1}, frozenset({2})]
     assert (kinds["array"].dtype, kinds["array"].tolist()) == ("float32", [[1.5], [math.inf]])
     slope, cofactor = kinds["symbols"]
-    assert slope == fg.branches.Slope(fg.nonlinearity("tanh"), "s", "y", time_reversed=True)
+    assert slope == fg.branches.Slope(
+        fg.nonlinearities.nonlinearity("tanh"), "s", "y", time_reversed=True
+    )
     assert cofactor == fg.branches.Cofactor(("x", 1))
     reloaded(net, path)
 

@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pytest
 
-import flowgraph as fg
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [*sorted((ROOT / "examples").glob("*.py")), ROOT / "examples/benchmark/run.py"]
@@ -54,11 +52,6 @@ def test_an_example_runs(example, tmp_path):
     peers = example.with_name("peers.py")
     skip_without_extras((peers if peers.exists() else example).read_text(encoding="utf-8"))
     assert run([example, "--quick"], tmp_path) or any(tmp_path.iterdir())
-
-
-def test_the_reference_lists_every_public_name():
-    text = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    assert [name for name in fg.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
 def test_the_demo_learns_digits_and_overwrites_nothing(tmp_path):

@@ -15,7 +15,7 @@ from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
 
 import flowgraph as fg
-from flowgraph.files import FormatError
+from flowgraph.errors import FormatError
 from flowgraph.interop.neat import from_genome, from_json, write_back
 
 neat = pytest.importorskip("neat")
@@ -174,7 +174,9 @@ def test_a_custom_function_is_not_mistaken_for_the_builtin_of_its_name():
         from_genome(genome, config)
     with pytest.raises(fg.NetworkError, match="node 0 has the custom activation 'tanh'"):
         from_json(exported(genome, config))
-    for net in both_routes(genome, config, functions={"tanh": fg.nonlinearity("tanh")}):
+    for net in both_routes(
+        genome, config, functions={"tanh": fg.nonlinearities.nonlinearity("tanh")}
+    ):
         assert_allclose(fg.forward(net, [0.3]).outputs, math.tanh(0.3))
     config.genome_config.add_aggregation("sum", lambda terms: max(terms))
     with pytest.raises(fg.NetworkError, match="node 0 aggregates by the custom function 'sum'"):

@@ -160,10 +160,10 @@ def test_random_weights_are_seeded_and_scaled_by_fan_in():
 def test_ready_made_topologies_have_the_chapters_links():
     assert len(fg.layered([3, 4, 5, 2]).weights) == 4 * 4 + 5 * 5 + 6 * 2
     assert len(fg.layered([3, 4, 5, 2], shortcuts=True).weights) == 4 * 4 + 8 * 5 + 13 * 2
-    assert len(fg.fully_connected(2, 2, 1).weights) == 3 + 4 + 5
-    assert nx.is_directed_acyclic_graph(fg.fully_connected(2, 2, 1))
+    assert len(fg.topologies.fully_connected(2, 2, 1).weights) == 3 + 4 + 5
+    assert nx.is_directed_acyclic_graph(fg.topologies.fully_connected(2, 2, 1))
     for delay, mode in (1, "Sequential"), (0, "Fixed-point"):
-        net = fg.fully_recurrent(2, 3, 1, delay=delay)
+        net = fg.topologies.fully_recurrent(2, 3, 1, delay=delay)
         assert len(net.weights) == 6 * 3 + 4 and str(net).startswith(mode)
 
 

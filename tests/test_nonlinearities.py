@@ -47,10 +47,10 @@ def test_values_are_within_four_ulp(name, dtype):
     s = (s if name == "log" else np.concatenate([s, -s])).astype(dtype)
     with mp.workdps(40), np.errstate(over="ignore"):
         expected = np.array([float(exact(mp.mpf(float(v)))) for v in s]).astype(dtype)
-    got, finite = fg.nonlinearity(name)(s), np.isfinite(expected)
+    got, finite = fg.nonlinearities.nonlinearity(name)(s), np.isfinite(expected)
     assert_array_equal(got[~finite], expected[~finite])
     assert (abs(got[finite] - expected[finite]) <= 4 * np.spacing(abs(expected[finite]))).all()
-    edges = fg.nonlinearity(name)(np.array([-INF, INF, NAN], dtype))
+    edges = fg.nonlinearities.nonlinearity(name)(np.array([-INF, INF, NAN], dtype))
     assert_allclose(edges, [low, high, NAN], rtol=2 * info.eps)
 
 
@@ -60,7 +60,7 @@ def test_slopes_in_the_engine_and_out(name):
     s = s if name == "log" else np.concatenate([s, -s])
     with mp.workdps(40):
         expected = [float(mp.diff(EXACT[name][0], float(v))) for v in s]
-    assert_allclose(fg.nonlinearity(name).slope(s), expected, rtol=1e-14, atol=1e-15)
+    assert_allclose(fg.nonlinearities.nonlinearity(name).slope(s), expected, rtol=1e-14, atol=1e-15)
     net = build("x", "y", ("x", "s", 1), ("s", "y", name))
     linear = fg.Cost(lambda o, d: o, lambda o, d: np.ones_like(o))
     g = fg.gradient(net, s, s, cost=linear, inputs=True)
@@ -79,7 +79,7 @@ def test_slopes_in_the_engine_and_out(name):
 @pytest.mark.parametrize("delay", [0, 1])
 def test_the_users_own_function_runs_on_the_engine(function, delay):
     assert_allclose(function([-1, 0.3]), scipy.special.erf([-1, 0.3]))
-    net = fg.fully_recurrent(1, 2, 1, function, delay=delay)
+    net = fg.topologies.fully_recurrent(1, 2, 1, function, delay=delay)
     x = np.linspace(-1, 1, 5)
     assert fg.check_gradient(net, x, x).error < 1e-6
     assert_allclose(
@@ -89,7 +89,7 @@ def test_the_users_own_function_runs_on_the_engine(function, delay):
 
 def test_check_gradient_catches_a_wrong_derivative():
     wrong = fg.Nonlinearity("wrong", math.sin, lambda s: 1.001 * math.cos(s))
-    with pytest.raises(fg.GradientError, match=r"branch 'x1' -> \('h1', 'sum'\)"):
+    with pytest.raises(fg.errors.GradientError, match=r"branch 'x1' -> \('h1', 'sum'\)"):
         fg.check_gradient(fg.layered([1, 2, 1], wrong), [0.5], [1])
 
 
@@ -100,5 +100,7 @@ def test_a_function_that_raises_gives_an_error_not_a_number():
         return s
 
     net = build("x", "y", ("x", "y", fg.Nonlinearity("picky", picky, picky)))
-    with pytest.raises(fg.NumericalError, match=r"'y' is nan for pattern 1, after picky\(-2.0\)"):
+    with pytest.raises(
+        fg.errors.NumericalError, match=r"'y' is nan for pattern 1, after picky\(-2.0\)"
+    ):
         fg.forward(net, [1, -2])

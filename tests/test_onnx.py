@@ -56,7 +56,7 @@ def test_layers_are_matrix_products():
     operators = agree(fg.layered([20, 40, 30, 5]), random(7, 20))
     assert operators == {"Gemm": 3, "Tanh": 2, "Identity": 1}
     assert agree(fg.layered([20, 40, 30, 5], shortcuts=True), random(7, 20))["Gemm"] == 3
-    operators = agree(fg.fully_recurrent(3, 40, 2), random(4, 9, 3))
+    operators = agree(fg.topologies.fully_recurrent(3, 40, 2), random(4, 9, 3))
     assert (operators["Scan"], operators["Gemm"]) == (1, 2) and operators.total() < 15
 
 

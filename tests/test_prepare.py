@@ -35,9 +35,9 @@ def test_decorrelation():
 
 
 def test_normalizing_adds_no_free_weight_and_leaves_its_argument_alone():
-    net, x = fg.fully_recurrent(2, 3, 1), np.arange(24.0).reshape(3, 4, 2) ** 2
+    net, x = fg.topologies.fully_recurrent(2, 3, 1), np.arange(24.0).reshape(3, 4, 2) ** 2
     outer = fg.prepare.normalize(net, x)
-    oracle.same_graph(net, fg.fully_recurrent(2, 3, 1))
+    oracle.same_graph(net, fg.topologies.fully_recurrent(2, 3, 1))
     assert_array_equal(outer.weights, net.weights)
     scaled = (x - x.mean(axis=(0, 1))) / x.std(axis=(0, 1))
     assert_allclose(fg.forward(outer, x).outputs, fg.forward(net, scaled).outputs)

@@ -29,7 +29,7 @@ def test_every_step_gives_the_derivative(problem, data):
 
 
 def test_the_last_step_is_the_transpose_of_the_one_before():
-    run = proof(fg.fully_recurrent(2, 3, 1, delay=0), [0.5, -1], ("h1", "h2"))
+    run = proof(fg.topologies.fully_recurrent(2, 3, 1, delay=0), [0.5, -1], ("h1", "h2"))
     divided, transposed = (step.network for step in run.steps[-2:])
     assert set(transposed.edges) == {(v, u) for u, v in divided.edges}
     assert fg.transfer(transposed).item() * run.y == pytest.approx(run.steps[-1].derivative)
@@ -37,8 +37,8 @@ def test_the_last_step_is_the_transpose_of_the_one_before():
 
 @pytest.mark.parametrize("branch", [("h1", "h2"), ("h1", "h1"), (fg.BIAS, "o1")])
 def test_the_figure_shows_the_derivative_under_each_network(branch):
-    run = proof(fg.fully_recurrent(1, 2, 1, delay=0), [0.5], branch)
-    axes = run.draw().axes
+    run = proof(fg.topologies.fully_recurrent(1, 2, 1, delay=0), [0.5], branch)
+    axes = fg.drawing.draw_proof(run).axes
     assert len(axes) == 6
     for ax, step in zip(axes, run.steps):
         texts = [text.get_text() for text in ax.texts]
@@ -52,15 +52,19 @@ NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: proof(NET, [1], ("y", "x")), fg.NotFoundError, "no branch 'y' -> 'x'"),
+        (lambda: proof(NET, [1], ("y", "x")), fg.errors.NotFoundError, "no branch 'y' -> 'x'"),
         (lambda: proof(NET, [1], ("s", "y")), fg.NetworkError, "has no weight"),
-        (lambda: proof(NET, [1], (["x"], "s")), fg.NotFoundError, "no node"),
+        (lambda: proof(NET, [1], (["x"], "s")), fg.errors.NotFoundError, "no node"),
         (lambda: proof(NET, [1], "x"), ValueError, "source, target"),
         (lambda: proof(NET, [[1], [2]], ("x", "s")), ValueError, "one pattern"),
         (lambda: proof(NET, [1], ("x", "s"), dw=0), ValueError, "dw=0"),
-        (lambda: proof(NET, [1], ("x", "s"), output="q"), fg.NotFoundError, "no node 'q'"),
+        (lambda: proof(NET, [1], ("x", "s"), output="q"), fg.errors.NotFoundError, "no node 'q'"),
         (lambda: proof(fg.layered([1, 2]), [1], ("x1", "o1")), fg.NetworkError, "output="),
-        (lambda: proof(fg.fully_recurrent(1, 1, 1), [1], ("x1", "h1")), fg.NetworkError, "unroll"),
+        (
+            lambda: proof(fg.topologies.fully_recurrent(1, 1, 1), [1], ("x1", "h1")),
+            fg.NetworkError,
+            "unroll",
+        ),
     ],
 )
 def test_bad_requests_are_explained(call, error, message):

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import flowgraph as fg
 from flowgraph import testing
+from flowgraph.patterns import read_patterns
+from flowgraph.snapshot import Snapshot
 from flowgraph.structure.retraining import measured_decay
 
 BY_WEIGHT = ["magnitude", "obd", "obs"]
@@ -149,9 +151,10 @@ def test_the_decay_is_read_off_the_gradient():
     x, d = teacher(100)
     x, net = np.sign(x) - np.sign(x).mean(axis=0), fg.layered([5, 1])
     x /= x.std(axis=0)
-    fg.train(net, x, d, penalty=fg.penalties.Exponential(3.0), optimizer=fg.LBFGS())
-    program = fg.compile(net)
-    problem = fg.training.Problem(program, program.patterns(x, d, None, "quadratic"), "quadratic")
+    fg.train(net, x, d, penalty=fg.penalties.Exponential(3.0), optimizer=fg.optimizers.LBFGS())
+    snapshot = Snapshot.of(net)
+    patterns = read_patterns(snapshot, x, d, None, "quadratic")
+    problem = fg.optimizers.Problem(snapshot, patterns, "quadratic")
     assert measured_decay(problem)["x1", ("o1", "sum")] == pytest.approx(3.0, rel=1e-4)
 
 

@@ -53,7 +53,7 @@ def test_figure_c1_2_17b():
 
 
 def test_trained_initial_values_follow_the_other_weights():
-    net = fg.fully_recurrent(1, 2, 1, delay=0)
+    net = fg.topologies.fully_recurrent(1, 2, 1, delay=0)
     timed = discrete_time(net, ["h1", "h2"], initial={"h2": 0.5}, train_initial=True)
     np.testing.assert_array_equal(timed.weights, [*net.weights, 0, 0.5])
 

@@ -6,7 +6,23 @@ from numpy.testing import assert_allclose
 from oracle import build
 
 import flowgraph as fg
-from flowgraph.training.penalties import Elimination, Exponential, Laplacian
+from flowgraph.optimizers import (
+    LBFGS,
+    Adam,
+    AdaptiveSteps,
+    Automatic,
+    DiagonalHessian,
+    GradientDescent,
+    LevenbergMarquardt,
+    Momentum,
+    Optimizer,
+    Quickprop,
+    Robust,
+    Rule,
+    ScaledConjugateGradient,
+    ThenBatch,
+)
+from flowgraph.penalties import Elimination, Exponential, Laplacian
 
 
 def steps(optimizer, epochs, x=(1,), d=(2,), start=0, **options):
@@ -22,16 +38,16 @@ def steps(optimizer, epochs, x=(1,), d=(2,), start=0, **options):
 @pytest.mark.parametrize(
     ("optimizer", "expected"),
     [
-        (fg.GradientDescent(0.25), [1, 1.5, 1.75]),
-        (fg.GradientDescent(0.25, decay=1), [1, 1.25, 1.375]),  # steps 1/4, 1/8, 1/12
-        (fg.GradientDescent(0.25, clip=1.5), [0.375, 0.75, 1.125]),
-        (fg.Momentum(0.25, 0.5), [1, 2, 2.5]),  # changes 1, 0.5 + 0.5, 0 + 0.5
+        (GradientDescent(0.25), [1, 1.5, 1.75]),
+        (GradientDescent(0.25, decay=1), [1, 1.25, 1.375]),  # steps 1/4, 1/8, 1/12
+        (GradientDescent(0.25, clip=1.5), [0.375, 0.75, 1.125]),
+        (Momentum(0.25, 0.5), [1, 2, 2.5]),  # changes 1, 0.5 + 0.5, 0 + 0.5
         # 0.4; then the jump of 4 times that is cut to 1.75 times, plus 0.32; then 0.58 plus 0.116
-        (fg.Quickprop(0.1), [0.4, 1.42, 2.116]),
-        (fg.DiagonalHessian(1, damping=2), [1, 1.5, 1.75]),  # h = 2
-        (fg.Adam(0.1), [0.1, 0.1 + 0.1 * (0.74 / 0.19) / (0.030424 / 0.001999) ** 0.5]),
+        (Quickprop(0.1), [0.4, 1.42, 2.116]),
+        (DiagonalHessian(1, damping=2), [1, 1.5, 1.75]),  # h = 2
+        (Adam(0.1), [0.1, 0.1 + 0.1 * (0.74 / 0.19) / (0.030424 / 0.001999) ** 0.5]),
         # 8 costs more than 0, so it is taken back with its momentum; then the step is exact
-        (fg.Robust(fg.Momentum(2, 0.5), reduction=0.25), [0, 2, 2, 2]),
+        (Robust(Momentum(2, 0.5), reduction=0.25), [0, 2, 2, 2]),
     ],
 )
 def test_rules_by_hand(optimizer, expected, batch_size):
@@ -40,14 +56,14 @@ def test_rules_by_hand(optimizer, expected, batch_size):
 
 def test_adaptive_steps_by_hand():
     # g: -4, -2, 1.0; z: -4, -4, -1; steps: 0.25, 0.375, 0.1875
-    rule = fg.AdaptiveSteps(0.25, momentum=0.5, up=1.5, down=0.5)
+    rule = AdaptiveSteps(0.25, momentum=0.5, up=1.5, down=0.5)
     assert_allclose(steps(rule, 3), [1, 2.5, 2.6875])
     # In real time the step grows only once two epochs have moved the weight the same way.
     assert_allclose(steps(rule, 3, batch_size=1), [1, 2, 2.75])
 
 
 def test_real_time_updates_after_each_pattern_and_mini_batches_sum():
-    x, d, rule = [1, 2, 1], [2, 2, 0], fg.GradientDescent(0.1)
+    x, d, rule = [1, 2, 1], [2, 2, 0], GradientDescent(0.1)
     assert_allclose(steps(rule, 1, x, d, batch_size=1), [0.704])  # by way of 0.4 and 0.88
     assert_allclose(steps(rule, 1, x, d, batch_size=2), [0.96])  # by way of 1.2
     assert_allclose(steps(rule, 1, x, d), [1.2])
@@ -55,7 +71,7 @@ def test_real_time_updates_after_each_pattern_and_mini_batches_sum():
 
 def test_real_time_switches_to_batch():
     x, d = [1, 2, 1], [2, 2, 0]
-    switching = fg.ThenBatch(fg.GradientDescent(0.1), fg.LevenbergMarquardt())
+    switching = ThenBatch(GradientDescent(0.1), LevenbergMarquardt())
     seen = steps(switching, 40, x, d)
     assert (seen[0], seen[-1]) == (pytest.approx(0.704), pytest.approx(1))
 
@@ -64,7 +80,7 @@ def test_real_time_switches_to_batch():
 def test_penalties_by_hand(batch_size):
     def run(penalty, epochs, start):
         return steps(
-            fg.GradientDescent(0.25), epochs, start=start, penalty=penalty, batch_size=batch_size
+            GradientDescent(0.25), epochs, start=start, penalty=penalty, batch_size=batch_size
         )
 
     assert_allclose(run(Exponential(0.5), 2, 1), [1.25, 1.3125])  # g = 2(w - 2) + w
@@ -73,7 +89,7 @@ def test_penalties_by_hand(batch_size):
     assert run(Laplacian(3), 2, -1) == [0, 0.25]  # 4 > 3, so it leaves zero
 
 
-class Slow(fg.Adam):
+class Slow(Adam):
     """A subclass of the user's runs in Python."""
 
 
@@ -84,8 +100,8 @@ def test_compiled_updates_equal_those_in_python(penalty, batch_size, delay):
     rng = np.random.default_rng(0)
     x, d = (rng.normal(size=(50, 3, n) if delay else (50, n)) for n in (5, 2))
     results = []
-    for rule in fg.Adam, Slow:
-        net = fg.fully_recurrent(5, 9, 2, delay=delay)
+    for rule in Adam, Slow:
+        net = fg.topologies.fully_recurrent(5, 9, 2, delay=delay)
         net.edges["x1", ("h1", "sum")].update(trainable=False)
         for edge in ("x2", ("h2", "sum")), ("h3", ("o1", "sum")), (fg.BIAS, ("h4", "sum")):
             net.edges[edge].update(tie="t", weight=0.1)
@@ -105,15 +121,15 @@ def test_compiled_updates_equal_those_in_python(penalty, batch_size, delay):
 @pytest.mark.parametrize(
     "optimizer",
     [
-        fg.Automatic(0.0),
-        fg.LBFGS(),
-        fg.ScaledConjugateGradient(),
-        fg.LevenbergMarquardt(),
-        fg.Robust(fg.LevenbergMarquardt(scaled=True)),
-        fg.Robust(fg.AdaptiveSteps(10)),
-        fg.Robust(fg.Quickprop(0.01)),
-        fg.Robust(fg.DiagonalHessian(1)),
-        fg.Momentum(0.005),
+        Automatic(0.0),
+        LBFGS(),
+        ScaledConjugateGradient(),
+        LevenbergMarquardt(),
+        Robust(LevenbergMarquardt(scaled=True)),
+        Robust(AdaptiveSteps(10)),
+        Robust(Quickprop(0.01)),
+        Robust(DiagonalHessian(1)),
+        Momentum(0.005),
     ],
 )
 def test_every_optimizer_finds_the_ridge_solution_with_a_free_bias(optimizer):
@@ -129,7 +145,7 @@ def test_every_optimizer_finds_the_ridge_solution_with_a_free_bias(optimizer):
     )
 
 
-@pytest.mark.parametrize("optimizer", [fg.ScaledConjugateGradient(), fg.LevenbergMarquardt(1e-9)])
+@pytest.mark.parametrize("optimizer", [ScaledConjugateGradient(), LevenbergMarquardt(1e-9)])
 def test_second_order_methods_end_a_quadratic_within_a_step_per_weight(optimizer):
     x = np.random.default_rng(0).normal(size=(20, 3)) * [1, 3, 9]
     history = fg.train(fg.layered([3, 1]), x, x.sum(axis=1), optimizer=optimizer, epochs=4)
@@ -149,7 +165,7 @@ def test_laplacian_decay_gives_the_lasso_with_its_exact_zeros():
 
 
 def test_users_can_write_rules_penalties_and_optimizers():
-    class Sign(fg.training.Rule):
+    class Sign(Rule):
         def change(self, g, state):
             return -state.step * np.sign(g)
 
@@ -160,23 +176,23 @@ def test_users_can_write_rules_penalties_and_optimizers():
         def slope(self, w):
             return 3 * w**2
 
-    class Jump(fg.training.Optimizer):
+    class Jump(Optimizer):
         def minimize(self, problem, start, report):
             report(problem.evaluate(start.weights + 1.5))
 
-    assert steps(Sign(0.5), 2) == steps(fg.Robust(Sign(0.5)), 2, batch_size=1) == [0.5, 1]
-    assert steps(fg.GradientDescent(0.25), 1, start=1, penalty=Cubic(1), batch_size=1) == [0.75]
+    assert steps(Sign(0.5), 2) == steps(Robust(Sign(0.5)), 2, batch_size=1) == [0.5, 1]
+    assert steps(GradientDescent(0.25), 1, start=1, penalty=Cubic(1), batch_size=1) == [0.75]
     assert steps(Jump(), 5) == [1.5]
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: fg.GradientDescent(-1), "step=-1 is out of range: use 0 < step"),
-        (lambda: fg.Momentum(0.1, 1.0), "0 <= momentum < 1"),
-        (lambda: fg.Adam(np.nan), "step=nan"),
+        (lambda: GradientDescent(-1), "step=-1 is out of range: use 0 < step"),
+        (lambda: Momentum(0.1, 1.0), "0 <= momentum < 1"),
+        (lambda: Adam(np.nan), "step=nan"),
         (lambda: Exponential("much"), "strength='much'"),
-        (lambda: fg.Robust(fg.Adam(), reduction=2), "reduction=2"),
+        (lambda: Robust(Adam(), reduction=2), "reduction=2"),
     ],
 )
 def test_settings_out_of_range(make, message):

@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import flowgraph as fg
+from flowgraph.optimizers import Adam
 from flowgraph.sklearn import NetworkClassifier, NetworkRegressor
-from flowgraph.training.rules import Adam
 
 X, Y = load_iris(return_X_y=True)
 
@@ -32,7 +32,7 @@ def test_the_defaults_learn_unscaled_data():
 
 
 def test_grid_search_over_networks_in_a_pipeline():
-    networks = [fg.layered([4, 3]), fg.fully_connected(4, 2, 3)]
+    networks = [fg.layered([4, 3]), fg.topologies.fully_connected(4, 2, 3)]
     before = [net.weights for net in networks]
     grid = [{"networkclassifier__network": networks}, {"networkclassifier__hidden": [(), (4, 4)]}]
     pipeline = make_pipeline(StandardScaler(), NetworkClassifier())
@@ -69,8 +69,11 @@ def test_probabilities_are_those_of_the_trained_cost(output):
 def test_networks_with_loops():
     x = np.random.default_rng(0).normal(size=(200, 1))
     y = np.append(0, x[:-1])
-    assert NetworkRegressor(network=fg.fully_recurrent(1, 3, 1)).fit(x, y).score(x, y) > 0.99
-    settling = fg.fully_recurrent(4, 3, 3, delay=0)
+    assert (
+        NetworkRegressor(network=fg.topologies.fully_recurrent(1, 3, 1)).fit(x, y).score(x, y)
+        > 0.99
+    )
+    settling = fg.topologies.fully_recurrent(4, 3, 3, delay=0)
     assert NetworkClassifier(network=settling).fit(X, Y).score(X, Y) > 0.9
 
 

@@ -32,7 +32,7 @@ def test_any_network_passes_gradcheck(problem):
 
 def test_it_trains_between_other_layers():
     torch.manual_seed(0)
-    net = fg.fully_recurrent(2, 6, 2)
+    net = fg.topologies.fully_recurrent(2, 6, 2)
     model = torch.nn.Sequential(torch.nn.Linear(1, 2), NetworkModule(net), torch.nn.Linear(2, 1))
     x = torch.randn(16, 10, 1)
     d = torch.cat([torch.zeros(16, 1, 1), x[:, :-1]], dim=1)
@@ -76,7 +76,7 @@ def test_copies_state_dicts_and_dtypes():
 
 
 def test_mistakes():
-    module = NetworkModule(fg.fully_recurrent(2, 2, 1))
+    module = NetworkModule(fg.topologies.fully_recurrent(2, 2, 1))
     with pytest.raises(ValueError, match=r"takes \(\.\.\., steps, 2\)"):
         module(torch.ones(2))
     with pytest.raises(ValueError, match=r"x is torch\.float64.*double\(\)"):

@@ -13,16 +13,28 @@ from oracle import build
 from sklearn import datasets
 
 import flowgraph as fg
+from flowgraph.optimizers import (
+    LBFGS,
+    Adam,
+    AdaptiveSteps,
+    Automatic,
+    DiagonalHessian,
+    GradientDescent,
+    LevenbergMarquardt,
+    Momentum,
+    Robust,
+    ScaledConjugateGradient,
+)
 from flowgraph.training import loop
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 OPTIMIZERS = [
     None,
-    fg.LBFGS(),
-    fg.ScaledConjugateGradient(),
-    fg.LevenbergMarquardt(),
-    fg.Robust(fg.AdaptiveSteps(1.0)),
-    fg.Robust(fg.DiagonalHessian(1.0)),
+    LBFGS(),
+    ScaledConjugateGradient(),
+    LevenbergMarquardt(),
+    Robust(AdaptiveSteps(1.0)),
+    Robust(DiagonalHessian(1.0)),
 ]
 
 
@@ -31,7 +43,7 @@ def line():
 
 
 def test_the_best_validation_weights_return_although_patience_never_fires():
-    net, rule = line(), fg.GradientDescent(0.25)
+    net, rule = line(), GradientDescent(0.25)
     options = {"validation": ([1], [1]), "stop": fg.stopping.Patience(10), "epochs": 3}
     history = fg.train(net, [1], [2], optimizer=rule, **options)
     assert (net.weights, history.kept, history.reason) == (1, 1, "the epochs ran out")
@@ -54,7 +66,7 @@ def test_the_best_validation_weights_return_although_patience_never_fires():
     ],
 )
 def test_stopping_rules(rule, epochs, reason):
-    options = {"optimizer": fg.GradientDescent(0.25), "validation": ([1], [1])}
+    options = {"optimizer": GradientDescent(0.25), "validation": ([1], [1])}
     history = fg.train(line(), [1], [2], stop=rule, **options)
     assert (history.epochs, history.reason) == (epochs, reason)
 
@@ -64,17 +76,17 @@ def test_stopping_rules(rule, epochs, reason):
 def test_divergence_is_taken_back(step, batch_size):
     net = line()
     history = fg.train(
-        net, [10], [1], optimizer=fg.GradientDescent(step), batch_size=batch_size, epochs=900
+        net, [10], [1], optimizer=GradientDescent(step), batch_size=batch_size, epochs=900
     )
     assert np.isfinite(history.cost).all() and net.weights == pytest.approx(0.1)
 
 
-@pytest.mark.parametrize("optimizer", [*OPTIMIZERS, fg.GradientDescent(0.05)])
+@pytest.mark.parametrize("optimizer", [*OPTIMIZERS, GradientDescent(0.05)])
 def test_a_step_that_makes_a_loop_unstable_is_taken_back(optimizer):
     net = build("y", "y", ("y", "y", 0))
     history = fg.train(net, [1], [20], optimizer=optimizer, epochs=300)
     assert np.isfinite(history.cost).all() and fg.forward(net, [1]).outputs.item() > 0
-    if not isinstance(optimizer, fg.GradientDescent):
+    if not isinstance(optimizer, GradientDescent):
         assert net.weights == pytest.approx(0.95, abs=1e-3)
 
 
@@ -99,7 +111,7 @@ def test_a_failed_call_leaves_the_network_alone():
         oracle.same_graph(net, fg.layered([2, 2, 1]))
     with pytest.raises(fg.ConvergenceError):
         fg.train(build("y", "y", ("y", "y", 2)), [1], [1])
-    with pytest.raises(fg.NumericalError, match="after log"):
+    with pytest.raises(fg.errors.NumericalError, match="after log"):
         fg.train(build("x", "y", ("x", "s", 1), ("s", "y", "log")), [-1], [1])
 
 
@@ -107,8 +119,11 @@ def test_a_failed_call_leaves_the_network_alone():
     ("options", "message"),
     [
         ({"optimizer": "adam"}, "optimizer='adam'"),
-        ({"optimizer": fg.LBFGS(), "batch_size": 2}, "LBFGS needs the gradient of the whole set"),
-        ({"optimizer": fg.LBFGS(), "penalty": fg.penalties.Laplacian(1)}, "smooth"),
+        (
+            {"optimizer": LBFGS(), "batch_size": 2},
+            "LBFGS needs the gradient of the whole set",
+        ),
+        ({"optimizer": LBFGS(), "penalty": fg.penalties.Laplacian(1)}, "smooth"),
         ({"penalty": 0.1}, "penalty=0.1"),
         ({"batch_size": 0}, "batch_size=0"),
         ({"epochs": 2.5}, "epochs=2.5"),
@@ -130,7 +145,7 @@ def test_ctrl_c_keeps_the_best_weights(restarts):
         if progress.epoch == 3:
             raise KeyboardInterrupt
 
-    net, rule = line(), fg.Momentum(0.25, 0.5)  # the weight runs 1, 2, 2.5
+    net, rule = line(), Momentum(0.25, 0.5)  # the weight runs 1, 2, 2.5
     history = fg.train(net, [1], [2], optimizer=rule, callback=interrupt, restarts=restarts)
     assert (net.weights, history.reason, history.epochs) == (2, "interrupted", 3)
 
@@ -153,7 +168,7 @@ def test_restarts_escape_a_bad_start_in_any_process():
     def weights():
         net = fg.layered([2, 3, 1])
         net.weights = 0 * net.weights
-        assert min(fg.train(net, *XOR, optimizer=fg.LBFGS(), restarts=4, epochs=200).cost) < 1e-9
+        assert min(fg.train(net, *XOR, optimizer=LBFGS(), restarts=4, epochs=200).cost) < 1e-9
         return net.weights
 
     with joblib.parallel_config("loky", n_jobs=2):
@@ -167,7 +182,7 @@ def test_the_bar_shows_only_on_a_terminal(terminal, monkeypatch):
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
     monkeypatch.setattr(loop.time, "monotonic", lambda: next(clock))
-    fg.train(line(), [1], [2], optimizer=fg.GradientDescent(0.1), epochs=5)
+    fg.train(line(), [1], [2], optimizer=GradientDescent(0.1), epochs=5)
     assert ("epoch" in stream.getvalue()) == terminal
 
 
@@ -216,7 +231,7 @@ def test_the_cost_of_long_sequences_is_measured_window_by_window():
 def test_the_default_goes_on_from_where_it_was():
     x, y = datasets.make_friedman1(100, random_state=0)
     net = fg.layered([10, 4, 1])
-    costs = [fg.train(net, x, y, epochs=1, optimizer=fg.Automatic(0)).cost[-1] for _ in range(4)]
+    costs = [fg.train(net, x, y, epochs=1, optimizer=Automatic(0)).cost[-1] for _ in range(4)]
     assert (np.diff(costs) < 0).all()
 
 
@@ -242,7 +257,7 @@ def test_the_default_learns_ragged_masked_sequences():
     rng = np.random.default_rng(0)
     x = [rng.normal(500, 100, length) for length in rng.integers(5, 20, 30)]
     d = [np.concatenate([[np.nan], part[:-1] / 1e6]) for part in x]
-    net = fg.fully_recurrent(1, 3, 1)
+    net = fg.topologies.fully_recurrent(1, 3, 1)
     fg.train(net, x, d, mask=[np.isfinite(part) for part in d], epochs=300)
     assert_allclose(fg.forward(net, x[0]).outputs[1:, 0], d[0][1:], atol=1e-5)
 
@@ -257,12 +272,10 @@ def test_truncation_carries_the_state_but_not_the_gradient_and_rtrl_carries_both
     # y = 1, then 0.5·1 + 0·w, for targets 1 and 0. Only the first step's input moves the second.
     for rtrl, expected in (False, 1), (True, 1 - 0.1 * 2 * 0.5 * 0.5):
         net = accumulator()
-        fg.train(
-            net, [1, 0], [1, 0], optimizer=fg.GradientDescent(0.1), window=1, rtrl=rtrl, epochs=1
-        )
+        fg.train(net, [1, 0], [1, 0], optimizer=GradientDescent(0.1), window=1, rtrl=rtrl, epochs=1)
         assert net.weights == pytest.approx(expected)
     net = accumulator()  # with the state dropped, the second error would be 1, not 1.5
-    fg.train(net, [1, 1], [1, 0], optimizer=fg.GradientDescent(0.1), window=1, epochs=1)
+    fg.train(net, [1, 1], [1, 0], optimizer=GradientDescent(0.1), window=1, epochs=1)
     assert net.weights == pytest.approx(0.7)
 
 
@@ -271,7 +284,7 @@ def test_windows_train_sequences_of_different_lengths(rtrl):
     x = [np.sin(np.arange(length) ** 2) for length in (23, 9, 16)]
     d, net = fg.forward(accumulator(), x).outputs, accumulator()
     net.edges["m", "y"].update(weight=0, trainable=True)
-    fg.train(net, x, d, optimizer=fg.Adam(0.05), window=4, rtrl=rtrl, batch_size=2, epochs=40)
+    fg.train(net, x, d, optimizer=Adam(0.05), window=4, rtrl=rtrl, batch_size=2, epochs=40)
     assert_allclose(net.weights, [1, 0.5], atol=1e-2)
 
 

@@ -76,7 +76,10 @@ def test_h_of_z_is_the_transform_of_the_impulse_response(net):
 
 
 def test_a_linearized_network_gives_a_jacobian_for_each_pattern():
-    net, x = fg.fully_recurrent(2, 3, 2, delay=0), np.array([[0.1, 0.7], [-1, 0.4], [2, 0]])
+    net, x = (
+        fg.topologies.fully_recurrent(2, 3, 2, delay=0),
+        np.array([[0.1, 0.7], [-1, 0.4], [2, 0]]),
+    )
     columns = [outputs(net, x + 1e-20j * step).imag * 1e20 for step in np.eye(2)]
     found = fg.transfer(fg.linearize(net, fg.forward(net, x)))
     np.testing.assert_allclose(found, np.stack(columns, axis=-1), atol=1e-8)
@@ -152,7 +155,12 @@ def test_only_formulas_need_sympy(monkeypatch):
         (build("a", "b", ("a", "b", "z")), 0, fg.NetworkError, "is a pole"),
         (build("a", "a"), "one", ValueError, "z='one'"),
         (build("a", "a"), [1, np.nan], ValueError, "finite"),
-        (build("a", "c", ("a", "b", 1e200), ("b", "c", 1e200)), 1, fg.NumericalError, "overflow"),
+        (
+            build("a", "c", ("a", "b", 1e200), ("b", "c", 1e200)),
+            1,
+            fg.errors.NumericalError,
+            "overflow",
+        ),
         (nx.DiGraph(), None, fg.NetworkError, "expected a Network"),
     ],
 )
@@ -162,7 +170,7 @@ def test_transfer_says_what_is_wrong(net, z, error, message):
 
 
 def test_gains_that_change_in_time_have_no_h_of_z():
-    net = fg.fully_recurrent(1, 2, 1)
+    net = fg.topologies.fully_recurrent(1, 2, 1)
     with pytest.raises(fg.NetworkError, match=r"use unroll\(net, 4\)"):
         fg.transfer(fg.linearize(net, fg.forward(net, np.ones(4))), 1j)
 
@@ -235,7 +243,7 @@ def test_a_wrong_symbol_is_caught(sympy):
 
 
 def test_a_transpose_that_does_not_reverse_time_is_caught():
-    net = fg.fully_recurrent(1, 2, 1)
+    net = fg.topologies.fully_recurrent(1, 2, 1)
     linear = fg.linearize(net, fg.forward(net, [0.3, -1.0, 2.0]))
     wrong = fg.transpose(linear)
     branch = wrong.edges["h1", ("h1", "sum")]
@@ -297,7 +305,7 @@ def test_masons_rule_says_what_is_wrong():
     net = build("ab", "c", ("a", "c", 2), ("c", "c", 1))
     with pytest.raises(fg.NetworkError, match="inputs 'a', 'b': choose one"):
         mason(net)
-    with pytest.raises(fg.NotFoundError, match="no node 'q'"):
+    with pytest.raises(fg.errors.NotFoundError, match="no node 'q'"):
         mason(net, "q")
     with pytest.raises(fg.NetworkError, match="loops through 'c'"):
         mason(net, "a")

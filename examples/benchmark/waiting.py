@@ -16,6 +16,19 @@ import ours
 import workloads
 
 import flowgraph as fg
+from flowgraph.optimizers import (
+    LBFGS,
+    Adam,
+    AdaptiveSteps,
+    Automatic,
+    DiagonalHessian,
+    GradientDescent,
+    LevenbergMarquardt,
+    Momentum,
+    Quickprop,
+    Robust,
+    ScaledConjugateGradient,
+)
 
 
 def least(call, repeat=5, number=1):
@@ -35,7 +48,7 @@ def search():
     def edit_and_train():
         j, i = sorted(rng.choice(range(w.n_in, w.n), 2, replace=False).tolist())
         net.remove_edge(j, (i, "sum")) if net.has_edge(j, (i, "sum")) else net.connect(j, i)
-        fg.train(net, w.x, w.d, optimizer=fg.GradientDescent(1e-4), epochs=100)
+        fg.train(net, w.x, w.d, optimizer=GradientDescent(1e-4), epochs=100)
 
     def peer(label):
         """Only its 100 gradients are timed, and not the updates between them."""
@@ -102,7 +115,10 @@ def scale():
         for branches in 10**4, 10**5, 10**6:
             code = f"import waiting; waiting.million({kind!r}, {branches})"
             subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent)
-    for name, net in ("patterns", fg.layered([1, 8, 1])), ("steps", fg.fully_recurrent(1, 8, 1)):
+    for name, net in (
+        ("patterns", fg.layered([1, 8, 1])),
+        ("steps", fg.topologies.fully_recurrent(1, 8, 1)),
+    ):
         for count in 10**5, 10**6:
             x = np.sin(np.arange(count))
             seconds = least(lambda n=net, x=x: fg.gradient(n, x, x), 3)
@@ -113,9 +129,19 @@ def features():
     """Milliseconds for a small and a large job. Training is for 10 epochs."""
     cube = fg.Nonlinearity("cube", lambda s: s - s**3 / 9, lambda s: 1 - s**2 / 3)
     quartic = fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
-    rules = [fg.GradientDescent(1e-5), fg.Momentum(1e-5), fg.Robust(fg.AdaptiveSteps()), fg.Adam()]
-    rules += [fg.Quickprop(1e-5), fg.DiagonalHessian(), fg.ScaledConjugateGradient(), fg.LBFGS()]
-    rules += [fg.LevenbergMarquardt(), fg.Automatic()]
+    rules = [
+        GradientDescent(1e-5),
+        Momentum(1e-5),
+        Robust(AdaptiveSteps()),
+        Adam(),
+    ]
+    rules += [
+        Quickprop(1e-5),
+        DiagonalHessian(),
+        ScaledConjugateGradient(),
+        LBFGS(),
+    ]
+    rules += [LevenbergMarquardt(), Automatic()]
     table = {}
     for sizes, count in ([4, 8, 2], 100), ([40, 40, 4], 10_000):
         rng, net = np.random.default_rng(0), fg.layered(sizes)
@@ -123,7 +149,7 @@ def features():
         d, program = np.sin(x[:, : sizes[-1]]), fg.compile(net)
         own, recurrent = (
             fg.compile(fg.layered(sizes, cube)),
-            fg.fully_recurrent(sizes[0], 4, sizes[-1]),
+            fg.topologies.fully_recurrent(sizes[0], 4, sizes[-1]),
         )
         path = Path(tempfile.mkdtemp(), "net.json")
         jobs = {
@@ -137,9 +163,7 @@ def features():
             "load": (fg.load, path, {}),
         }
         runs = {type(rule).__name__: {"optimizer": rule} for rule in rules}
-        runs |= {
-            f"Adam, batches of {n}": {"optimizer": fg.Adam(), "batch_size": n} for n in (1, 32)
-        }
+        runs |= {f"Adam, batches of {n}": {"optimizer": Adam(), "batch_size": n} for n in (1, 32)}
         for name, options in runs.items():
             jobs[name] = fresh_train, net, x, d, options
         for name, (call, *arguments, options) in jobs.items():

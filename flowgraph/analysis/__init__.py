@@ -8,17 +8,20 @@ from flowgraph.analysis.dynamics import (
     time_constants,
 )
 from flowgraph.analysis.lyapunov import lyapunov
-from flowgraph.analysis.mason import Mason, mason
-from flowgraph.analysis.proof import Proof, proof
+from flowgraph.analysis.mason import Loop, Mason, Path, mason
+from flowgraph.analysis.proof import Proof, Step, proof
 from flowgraph.analysis.stability import Stability, StableStates, stability, stable_states
 from flowgraph.analysis.transfer import transfer
 from flowgraph.analysis.verification import Verification, verify_transposition
 
 __all__ = [
+    "Loop",
     "Mason",
+    "Path",
     "Proof",
     "Stability",
     "StableStates",
+    "Step",
     "Trajectory",
     "Verification",
     "continuous_time",

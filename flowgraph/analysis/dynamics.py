@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
+from flowgraph.building import PerNode, per_node, with_drives
 from flowgraph.engine.layout import Layout
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
-from flowgraph.recurrent import PerNode, per_node, split
 from flowgraph.results import Signals
 from flowgraph.snapshot import Snapshot
 from flowgraph.wiring import read
@@ -82,7 +82,7 @@ def continuous_time(
     require_lag(nodes)
     ratios = _positive(dt, "dt") / checked_tau(tau, nodes)
     starts = per_node(initial, nodes, "initial", 0.0)
-    timed = split(net, nodes)
+    timed = with_drives(net, nodes)
     for name in _ONE, *((node, part) for node in nodes for part in ("gap", "rate", "move", "next")):
         if name in net:
             raise NetworkError(f"the RC dynamics need the name {name!r}: free it")
@@ -217,7 +217,7 @@ def opened(net: Network, nodes: list[Node]) -> Network:
 
     Its inputs are the network's and then the state, and its outputs are the drives.
     """
-    result = split(net, nodes)
+    result = with_drives(net, nodes)
     for node in result.outputs:
         del result.nodes[node]["output"]
     for node in nodes:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,9 +16,6 @@ from flowgraph.network import Network, require_network
 from flowgraph.program import compile
 from flowgraph.results import Signals
 from flowgraph.transforms import linearize, transpose
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -58,12 +54,6 @@ class Proof:
     def __str__(self) -> str:
         return "\n".join(f"{step.derivative:.5g}  {step.title}" for step in self.steps)
 
-    def draw(self) -> Figure:
-        """The six networks in one figure, each with the derivative that comes out of it."""
-        from flowgraph.analysis.proof_figure import draw_proof
-
-        return draw_proof(self)
-
 
 def proof(
     net: Network, x: ArrayLike, branch: Edge, *, output: Node = None, dw: float = 1e-6
@@ -71,7 +61,8 @@ def proof(
     """Build and run each network of the proof that ∂o/∂w = t·y (figure C1.2.13).
 
     The first three are nonlinear and take the finite increment `dw`, so their derivatives are
-    off by the order of `dw`. The last three are linear, and exact.
+    off by the order of `dw`. The last three are linear, and exact. `drawing.draw_proof` draws
+    all six.
 
     Parameters
     ----------
@@ -85,7 +76,7 @@ def proof(
     Examples
     --------
     >>> import flowgraph as fg
-    >>> net = fg.fully_recurrent(1, 2, 1, delay=0)
+    >>> net = fg.topologies.fully_recurrent(1, 2, 1, delay=0)
     >>> print(proof(net, [0.5], ("h1", "h2")))
     -0.1143  (a) The network, with w changed to w + dw
     -0.1143  (b) The increment as an extra branch

@@ -23,11 +23,11 @@ from flowgraph.analysis.dynamics import (
 )
 from flowgraph.analysis.linear import Equations, solve
 from flowgraph.branches import Node
+from flowgraph.building import PerNode
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
 from flowgraph.network import Network
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.program import compile, forward
-from flowgraph.recurrent import PerNode
 from flowgraph.transforms import linearize
 from flowgraph.wiring import read
 

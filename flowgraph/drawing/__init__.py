@@ -6,6 +6,7 @@ turns the two into a `Scene` of plain marks, and matplotlib or the explorer's pa
 
 from flowgraph.drawing.dot import to_dot
 from flowgraph.drawing.explorer import Explorer, explore
-from flowgraph.drawing.figures import draw, draw_backprop, layout, notebook_bundle
+from flowgraph.drawing.figures import draw, draw_backprop, layout
+from flowgraph.drawing.proof_figure import draw_proof
 
-__all__ = ["Explorer", "draw", "draw_backprop", "explore", "layout", "notebook_bundle", "to_dot"]
+__all__ = ["Explorer", "draw", "draw_backprop", "draw_proof", "explore", "layout", "to_dot"]

@@ -12,11 +12,12 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Edge, Node
+from flowgraph.canvas import png
 from flowgraph.costs import Cost
 from flowgraph.drawing import branch_view, notation, overview, unit_view, views
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.notation import DERIVATIVE, Chapter, Panel, Shading
-from flowgraph.drawing.paint import paint, png
+from flowgraph.drawing.paint import paint
 from flowgraph.drawing.placement import Positions
 from flowgraph.drawing.readings import Readings
 from flowgraph.drawing.scene import Scene, union

@@ -6,7 +6,6 @@ proportions in axes of any size, and labels that were placed apart stay apart.
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -22,24 +21,12 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Bbox
 
+from flowgraph.canvas import NotebookFigure
 from flowgraph.drawing.scene import Box, Label, Scene, union
 from flowgraph.drawing.text import FONT, face, overbar, string, typeset
 
 MARGIN = 8.0
 LARGEST = 30.0  # inches; a larger picture is scaled down
-
-
-class NotebookFigure(Figure):
-    """A figure that a notebook can show although pyplot has never heard of it."""
-
-    def _repr_png_(self) -> bytes:
-        return png(self)
-
-
-def png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
-    return buffer.getvalue()
 
 
 def _zoom(artist: Any) -> float:

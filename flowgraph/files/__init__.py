@@ -16,15 +16,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Attributes, Node
-from flowgraph.errors import NetworkError
+from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files import disk
-from flowgraph.files.disk import FilePath, FormatError
+from flowgraph.files.disk import FilePath
 from flowgraph.files.values import decode, encode
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Functions, Nonlinearity, by_name
 from flowgraph.wiring import read
-
-__all__ = ["FormatError", "load", "save"]
 
 VERSION = 1
 

@@ -13,16 +13,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowgraph.errors import FlowGraphError
+from flowgraph.errors import FormatError
 
 FilePath = str | os.PathLike[str]
 
 MAX_BYTES = 2**31
 """The size of the largest file that is written or read."""
-
-
-class FormatError(FlowGraphError, ValueError):
-    """A file that is damaged, of another kind, over a limit, or from a later release."""
 
 
 @contextmanager

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import BIAS, Cofactor, Slope
-from flowgraph.errors import NetworkError
+from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files import expressions
-from flowgraph.files.disk import FormatError
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
 
 MAX_DEPTH = 64

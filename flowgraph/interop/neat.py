@@ -21,6 +21,8 @@ from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import NONLINEARITIES, Functions, Nonlinearity, by_name
 from flowgraph.wiring import read
 
+__all__ = ["from_genome", "from_json", "write_back"]
+
 _ACTIVATIONS = {name: name for name in ("identity", "relu", "square")} | {
     name.removeprefix("neat_"): name for name in NONLINEARITIES if name.startswith("neat_")
 }

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 else:
     onnx = require("onnx", "onnx")
 
+__all__ = ["export"]
+
 OPSET = 17
 _SPARSEST = 16  # a matrix is used if at least one entry in this many is a gain
 

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "torch")
 
+__all__ = ["NetworkModule"]
+
 _DTYPES = {torch.float32: "float32", torch.float64: "float64"}
 
 

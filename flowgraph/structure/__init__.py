@@ -1,5 +1,1 @@
-"""Networks that change shape (section C1.2.6.3): edits, pruning and cascade-correlation."""
-
-from flowgraph.structure.record import Record
-
-__all__ = ["Record"]
+"""Networks that change shape (section C1.2.6.3): `pruning`, and growth by `cascade`."""

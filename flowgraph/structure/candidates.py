@@ -6,12 +6,12 @@ import numpy as np
 
 from flowgraph.branches import BIAS
 from flowgraph.costs import Cost
+from flowgraph.history import uninterrupted
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.penalties import Exponential
 from flowgraph.program import compile
-from flowgraph.structure.record import uninterrupted
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Exponential
 from flowgraph.training.rules import Adam
 
 _EPOCHS, _STEP, _DECAY = 150, 0.2, 1e-4

@@ -12,19 +12,18 @@ from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost, curvature
 from flowgraph.data import Data
+from flowgraph.history import INTERRUPTED, Record, uninterrupted
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity, nonlinearity
+from flowgraph.penalties import Exponential
 from flowgraph.program import compile
+from flowgraph.settings import COUNT, WHOLE, check
 from flowgraph.snapshot import score
+from flowgraph.stopping import SlowProgress
 from flowgraph.structure.candidates import best_candidate, layer
-from flowgraph.structure.record import Record, uninterrupted
 from flowgraph.structure.task import Task
-from flowgraph.training.history import INTERRUPTED
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Exponential
 from flowgraph.training.second_order import LBFGS, LevenbergMarquardt
-from flowgraph.training.settings import COUNT, WHOLE, check
-from flowgraph.training.stopping import SlowProgress
 
 _PATIENCE = 4  # units in a row that do not help
 _MARGIN = 0.4  # the largest error in a probability that counts as right, as in Fahlman's runs

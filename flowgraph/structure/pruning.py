@@ -13,20 +13,19 @@ from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
 from flowgraph.data import Data
+from flowgraph.edits import hidden_units
 from flowgraph.errors import NumericalError
+from flowgraph.history import INTERRUPTED, Record
 from flowgraph.network import Network
+from flowgraph.penalties import Penalty
+from flowgraph.settings import WHOLE, check
 from flowgraph.snapshot import Snapshot, score, totals
-from flowgraph.structure.edits import hidden_units
-from flowgraph.structure.record import Record
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
-from flowgraph.training.history import INTERRUPTED
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Penalty
 from flowgraph.training.problem import read_sets
 from flowgraph.training.second_order import MOST_WEIGHTS
-from flowgraph.training.settings import WHOLE, check
 
 _TOLERANCE = 0.1
 _EXACT = 1e-5  # a cost this far below that of a constant output is as good as 0

@@ -9,13 +9,13 @@ import numpy as np
 
 from flowgraph.branches import Edge
 from flowgraph.costs import Cost
+from flowgraph.history import uninterrupted
 from flowgraph.network import Network
 from flowgraph.patterns import Patterns
+from flowgraph.penalties import Exponential, Penalty
 from flowgraph.snapshot import Snapshot
-from flowgraph.structure.record import uninterrupted
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.loop import hurried, train
-from flowgraph.training.penalties import Exponential, Penalty
 from flowgraph.training.problem import Problem
 
 
@@ -25,7 +25,7 @@ class _Decay(Exponential):
 
     each: Any = None
 
-    def strengths(self, problem: Problem) -> np.ndarray:
+    def strengths(self, biases: np.ndarray) -> np.ndarray:
         return self.each
 
 

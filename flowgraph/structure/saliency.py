@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from flowgraph.data import Data
+from flowgraph.edits import delay_line, hidden_units
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.network import Network
 from flowgraph.patterns import chunks
 from flowgraph.snapshot import Snapshot
-from flowgraph.structure.edits import delay_line, hidden_units
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.problem import Problem
 

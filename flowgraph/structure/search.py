@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from flowgraph.cleanup import simplify
 from flowgraph.network import Network
-from flowgraph.structure.cleanup import simplify
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS, Cut, Proposal, Subject
 from flowgraph.training.problem import Problem

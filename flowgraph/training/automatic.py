@@ -11,13 +11,13 @@ import numpy as np
 
 from flowgraph.data import Data
 from flowgraph.patterns import Patterns, windows
+from flowgraph.settings import check
+from flowgraph.stopping import SlowProgress
 from flowgraph.training.coordinates import Coordinates, fit_coordinates
 from flowgraph.training.optimizer import Optimizer, Report
 from flowgraph.training.problem import LONG_WINDOW, Point, Problem
 from flowgraph.training.rules import Adam, AdaptiveSteps, Robust, until
 from flowgraph.training.second_order import LBFGS
-from flowgraph.training.settings import check
-from flowgraph.training.stopping import SlowProgress
 from flowgraph.weights import random_weights
 
 _DECAYED, _UNDECAYED, _LONG = (

@@ -14,16 +14,16 @@ from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
 from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.network import Network
+from flowgraph.penalties import Penalty
 from flowgraph.program import Program, snapshot_of
+from flowgraph.settings import COUNT, WHOLE, check
 from flowgraph.snapshot import Snapshot, totals
+from flowgraph.stopping import Patience, SlowProgress
 from flowgraph.training.automatic import Automatic
-from flowgraph.training.history import INTERRUPTED, History, Progress
 from flowgraph.training.optimizer import Optimizer, Stop
-from flowgraph.training.penalties import Penalty
 from flowgraph.training.problem import Point, Problem, read_sets
-from flowgraph.training.settings import COUNT, WHOLE, check
-from flowgraph.training.stopping import Patience, SlowProgress
 from flowgraph.weights import random_weights
 
 Watcher = Callable[[Progress], Any]
@@ -64,7 +64,7 @@ def train(
     x, d, cost, mask
         As for `gradient`.
     optimizer : Optimizer, optional
-        By default `Automatic()`.
+        One of `flowgraph.optimizers`, by default `Automatic()`.
     penalty : Penalty, optional
         One of `flowgraph.penalties`.
     validation : (x, d) or (x, d, mask), optional
@@ -137,7 +137,7 @@ class _Job:
 
     def run(self, problem: Problem, weights: np.ndarray) -> tuple[History, np.ndarray]:
         problem = hurried(problem, weights)
-        progress, bar = Progress(problem, weights), _Bar(self.bar, self.epochs)
+        progress, bar = Progress(problem.largest_error, weights), _Bar(self.bar, self.epochs)
         history, held = progress.history, problem.validation and problem.on(problem.validation)
         start = last = best = _first_point(problem, weights)
         least = math.inf
@@ -269,7 +269,7 @@ def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight to train: add a trainable gain")
     if not isinstance(optimizer, Optimizer | None):
-        raise ValueError(f"optimizer={optimizer!r}: give an object such as Adam() or LBFGS()")
+        raise ValueError(f"optimizer={optimizer!r}: give an object such as optimizers.Adam()")
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty={penalty!r}: give an object such as penalties.Exponential(0.1)")
     if window is not None and not snapshot.wiring.delays:

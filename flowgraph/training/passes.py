@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from flowgraph import derivatives
 from flowgraph.data import Data
+from flowgraph.derivatives.forward_mode import RealTime
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.patterns import Local, resume, windows
-from flowgraph.training.penalties import Curvature, Penalty
+from flowgraph.penalties import Curvature, Penalty
 from flowgraph.training.problem import Point, Problem
 
-if TYPE_CHECKING:
-    from flowgraph.training.rules import Rule
+
+class Rule(Protocol):
+    """The part of `rules.Rule` that an epoch uses."""
+
+    @property
+    def clip(self) -> float | None: ...
+
+    def change(self, g: Any, state: Any) -> Any: ...
 
 
 def _step(rule: Rule, penalty: Penalty | None, w: Any, g: Any, state: Any, strength: Any) -> Any:
@@ -36,7 +42,7 @@ def _partial_step(rule: Rule, penalty: Penalty | None, w: Any, g: Any, state: An
 def whole(rule: Rule, problem: Problem, point: Point, state: Any) -> np.ndarray:
     penalty = problem.penalty
     state.updates += 1
-    strength = penalty and penalty.strengths(problem)
+    strength = penalty and penalty.strengths(problem.biases)
     return _step(rule, penalty, point.weights, point.gradient, state, strength)
 
 
@@ -50,10 +56,10 @@ def in_parts(rule: Rule, problem: Problem, weights: np.ndarray, state: Any) -> n
     if problem.shuffle:
         data = data.select(problem.rng.permutation(data.count))
     if penalty is not None:
-        state.strength = penalty.strengths(problem) / data.count
+        state.strength = penalty.strengths(problem.biases) / data.count
     batch = min(problem.batch_size or data.count, data.count)
     built_in = all(
-        type(part).__module__.startswith(__package__) for part in (rule, penalty) if part
+        type(part).__module__.startswith("flowgraph.") for part in (rule, penalty) if part
     )
     try:
         if built_in and isinstance(problem.cost, str) and problem.window is None:
@@ -67,7 +73,7 @@ def in_parts(rule: Rule, problem: Problem, weights: np.ndarray, state: Any) -> n
 
 def _by_windows(rule: Rule, problem: Problem, weights: np.ndarray, data: Data, state: Any) -> Any:
     """Update once for each window of steps, and carry the state from one to the next."""
-    carried, real_time = None, derivatives.RealTime(problem.cost)
+    carried, real_time = None, RealTime(problem.cost)
     for part, going in windows(data, problem.window or data.steps):
         if not np.abs(weights).max(initial=0) < 1e30:
             return np.full_like(weights, math.nan)

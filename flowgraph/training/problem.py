@@ -7,20 +7,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from flowgraph import derivatives
 from flowgraph.costs import Cost
 from flowgraph.data import Data
+from flowgraph.derivatives.forward_mode import gauss_newton
+from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.patterns import Local, Patterns, add_up, read_patterns, resume, windows
+from flowgraph.penalties import Penalty
 from flowgraph.snapshot import Snapshot, totals
-
-if TYPE_CHECKING:
-    from flowgraph.training.penalties import Penalty
-
 
 LONG_WINDOW = 4096
 
@@ -62,11 +60,13 @@ class Problem:
         with contextlib.suppress(ConvergenceError, NumericalError):
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
                 measure = _streamed if self.window and not gradient else totals
-                parts = self.patterns.map(measure, self.at(weights), self.cost, gradient)
-                cost, vector = add_up(parts)
+                snapshot, patterns = self.at(weights), self.patterns
+                cost, vector = add_up(patterns.map(measure, snapshot, self.cost, gradient))
                 vector = np.asarray(vector, float) if gradient else None
                 if self.penalty is not None:
-                    extra, vector = self.penalty.apply(self, weights, vector)
+                    extra, vector = self.penalty.apply(
+                        weights, vector, self.biases, snapshot, patterns
+                    )
                     cost += extra
                 sound = vector is None or np.count_nonzero(np.isfinite(vector)) == len(vector)
                 if sound and math.isfinite(cost):
@@ -75,13 +75,13 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        matrix: Any = sum(self.patterns.map(derivatives.gauss_newton, self.at(weights), self.cost))
+        matrix: Any = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
         return matrix
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """Becker and Le Cun's estimate of the Hessian's diagonal."""
-        parts = self.patterns.map(derivatives.diagonal_hessian, self.at(weights), self.cost)
+        parts = self.patterns.map(diagonal_hessian, self.at(weights), self.cost)
         return sum(parts) + self._penalty_curvature(weights)
 
     def largest_error(self, weights: np.ndarray) -> float:
@@ -110,7 +110,7 @@ class Problem:
         return float(np.finfo(self.snapshot.dtype).max) / 2
 
     def _penalty_curvature(self, weights: np.ndarray) -> Any:
-        return 0.0 if self.penalty is None else self.penalty.curvature(self, weights)
+        return 0.0 if self.penalty is None else self.penalty.curvature(weights, self.biases)
 
 
 def _streamed(

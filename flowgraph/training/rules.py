@@ -17,11 +17,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flowgraph.errors import ConvergenceError
+from flowgraph.settings import COUNT, check, require
+from flowgraph.stopping import SlowProgress
 from flowgraph.training import passes
 from flowgraph.training.optimizer import Optimizer, Report, Stop
 from flowgraph.training.problem import Point, Problem
-from flowgraph.training.settings import COUNT, check, require
-from flowgraph.training.stopping import SlowProgress
 
 _DIVERGED = 1e6  # a cost this many times the first is taken back even without `Robust`
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from flowgraph import threads
+from flowgraph.settings import COUNT, require
 from flowgraph.training.optimizer import Optimizer, Report, require_batch
 from flowgraph.training.problem import Point, Problem
-from flowgraph.training.settings import COUNT, require
 
 MOST_WEIGHTS = 5000
 """The most free weights for a method that holds a matrix of weights by weights."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from flowgraph.derivatives import roughness
-from flowgraph.patterns import add_up
-from flowgraph.training.settings import require
+from flowgraph.derivatives.second import roughness
+from flowgraph.patterns import Patterns, add_up
+from flowgraph.settings import require
+from flowgraph.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from flowgraph.training.problem import Problem
+__all__ = ["Curvature", "Elimination", "Exponential", "Laplacian", "Penalty"]
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,11 @@ class Penalty:
         require(self, strength="0 <= x")
 
     def term(self, w: Any) -> Any:
+        """What each weight adds, at a strength of 1."""
         raise NotImplementedError
 
     def slope(self, w: Any) -> Any:
+        """The derivative of `term`."""
         raise NotImplementedError
 
     def combine(self, w: Any, g: Any, strength: Any) -> Any:
@@ -53,18 +55,21 @@ class Penalty:
         """The weights to keep after a step from `w` to `new`."""
         return new
 
-    def strengths(self, problem: Problem) -> np.ndarray:
-        return self.strength * (self.biases | ~problem.biases)
+    def strengths(self, biases: np.ndarray) -> np.ndarray:
+        """λ for each free weight, given which of them are biases."""
+        return self.strength * (self.biases | ~biases)
 
-    def apply(self, problem: Problem, w: np.ndarray, g: np.ndarray | None) -> tuple[float, Any]:
-        """The penalty, and the gradient of the whole cost."""
-        strengths = self.strengths(problem)
+    def apply(
+        self, w: np.ndarray, g: Any, biases: np.ndarray, snapshot: Snapshot, patterns: Patterns
+    ) -> tuple[float, Any]:
+        """The penalty, and the gradient of the whole cost if `g`, that of E, is not None."""
+        strengths = self.strengths(biases)
         return float(strengths @ self.term(w)), g if g is None else self.combine(w, g, strengths)
 
-    def curvature(self, problem: Problem, w: np.ndarray) -> Any:
+    def curvature(self, w: np.ndarray, biases: np.ndarray) -> Any:
         """That of the parabola about 0 that has the penalty's slope, for second-order methods."""
         size = np.maximum(np.abs(w), 1e-8)
-        return self.strengths(problem) * np.abs(self.slope(size)) / size
+        return self.strengths(biases) * np.abs(self.slope(size)) / size
 
 
 class Exponential(Penalty):
@@ -122,9 +127,11 @@ class Curvature(Penalty):
     It is for networks without delays, in batch mode.
     """
 
-    def apply(self, problem: Problem, w: np.ndarray, g: np.ndarray | None) -> tuple[float, Any]:
-        value, vector = add_up(problem.patterns.map(roughness, problem.at(w), g is not None))
+    def apply(
+        self, w: np.ndarray, g: Any, biases: np.ndarray, snapshot: Snapshot, patterns: Patterns
+    ) -> tuple[float, Any]:
+        value, vector = add_up(patterns.map(roughness, snapshot, g is not None))
         return self.strength * value, g if g is None else g + self.strength * vector
 
-    def curvature(self, problem: Problem, w: np.ndarray) -> Any:
+    def curvature(self, w: np.ndarray, biases: np.ndarray) -> Any:
         return 0.0

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from flowgraph.training.history import Progress
-from flowgraph.training.settings import COUNT, require
+from flowgraph.history import Progress
+from flowgraph.settings import COUNT, require
+
+__all__ = ["CostBelow", "ErrorBelow", "Patience", "SlowProgress"]
 
 
 @dataclass(frozen=True)

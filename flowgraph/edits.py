@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node, is_bias
+from flowgraph.cleanup import keep_sequential, simplify
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.program import forward
-from flowgraph.structure.cleanup import keep_sequential, simplify
 
 __all__ = ["add_link", "add_unit", "hidden_units", "remove_unit", "simplify"]
 

@@ -6,8 +6,9 @@ from matplotlib.figure import Figure
 
 from flowgraph.analysis.proof import Proof
 from flowgraph.branches import Node
-from flowgraph.drawing import draw, layout
-from flowgraph.drawing.paint import LARGEST, NotebookFigure
+from flowgraph.canvas import NotebookFigure
+from flowgraph.drawing.figures import draw, layout
+from flowgraph.drawing.paint import LARGEST
 from flowgraph.drawing.placement import ROW
 from flowgraph.drawing.scene import RED
 from flowgraph.drawing.text import FONT
@@ -16,7 +17,7 @@ _CAPTION = 44.0  # points below each network
 
 
 def draw_proof(proof: Proof) -> Figure:
-    """The six networks on one geometry and scale, each above the derivative that it gives."""
+    """The six networks of an `analysis.proof`, each above the derivative that it gives."""
     pos, figure = _positions(proof), NotebookFigure(facecolor="white")
     FigureCanvasAgg(figure)
     whole = {"left": 0, "bottom": 0, "right": 1, "top": 1, "wspace": 0.04, "hspace": 0}

@@ -1,0 +1,160 @@
+"""What training, pruning and growth report of their course."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from flowgraph.network import Network
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["History", "Progress", "Record"]
+
+INTERRUPTED = "interrupted"
+
+
+@dataclass(repr=False)
+class History:
+    """What `train` returns.
+
+    Attributes
+    ----------
+    cost : list of float
+        The training cost with any penalty, at the start and after each epoch.
+    validation : list of float
+        The validation cost at the same times, if there was a validation set.
+    kept : int
+        The epoch whose weights the network was left with.
+    reason : str
+        Why training stopped. It is "interrupted" after Ctrl-C.
+    """
+
+    cost: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+    kept: int = 0
+    reason: str = ""
+
+    @property
+    def epochs(self) -> int:
+        """How many have run."""
+        return len(self.cost) - 1
+
+    def __repr__(self) -> str:
+        checked = f", validation {self.validation[self.kept]:.4g}" if self.validation else ""
+        return (
+            f"<History of {self.epochs} epochs: cost {self.cost[0]:.4g} to "
+            f"{self.cost[self.kept]:.4g}{checked}; {self.reason}>"
+        )
+
+    def plot(self, ax: Any = None) -> Figure:
+        """Draw the learning curves, and mark the epoch that was kept."""
+        return _plot(self, ax, range(len(self.cost)), "epoch")
+
+
+@dataclass
+class Progress:
+    """What stopping rules and callbacks are shown after each epoch.
+
+    Attributes
+    ----------
+    history : History
+        So far.
+    weights : ndarray
+        The free weights now.
+    lowest : list of float
+        The lowest cost up to each epoch.
+    """
+
+    _largest_error: Callable[[np.ndarray], float]
+    weights: np.ndarray
+    history: History = field(default_factory=History)
+    lowest: list[float] = field(default_factory=list)
+
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch that has just ended, or 0 at the start."""
+        return self.history.epochs
+
+    @property
+    def cost(self) -> float:
+        """The training cost now, with any penalty."""
+        return self.history.cost[-1]
+
+    def largest_error(self) -> float:
+        """The largest absolute error on the training set. It takes a forward pass."""
+        return self._largest_error(self.weights)
+
+
+@dataclass(repr=False)
+class Record:
+    """What `prune` and `cascade_correlation` return. The lists have an entry for each stage.
+
+    Attributes
+    ----------
+    network : Network
+        The result, which shares nothing with the arguments.
+    size, units : list of int
+        The numbers of free weights and of hidden units.
+    cost, validation : list of float
+        The cost on the training set, without any penalty, and on the validation set if any.
+    kept : int
+        The stage that `network` is from.
+    reason : str
+        Why there are no more stages. It is "interrupted" after Ctrl-C.
+    """
+
+    network: Network
+    size: list[int] = field(default_factory=list)
+    units: list[int] = field(default_factory=list)
+    cost: list[float] = field(default_factory=list)
+    validation: list[float] = field(default_factory=list)
+    kept: int = 0
+    reason: str = ""
+
+    def add(self, size: int, units: int, cost: float, validation: float | None = None) -> None:
+        self.size.append(size)
+        self.units.append(units)
+        self.cost.append(cost)
+        self.validation += [] if validation is None else [validation]
+
+    def __repr__(self) -> str:
+        def change(values: list[Any], form: str) -> str:
+            return f"{values[0]:{form}} to {values[self.kept]:{form}}"
+
+        checked = f", validation {change(self.validation, '.4g')}" if self.validation else ""
+        return (
+            f"<Record: {change(self.size, ',')} free weights, {change(self.units, ',')} hidden "
+            f"units, cost {change(self.cost, '.4g')}{checked}; {self.reason}>"
+        )
+
+    def plot(self, ax: Any = None) -> Figure:
+        """Draw the cost against the number of free weights, and mark the stage that was kept."""
+        return _plot(self, ax, self.size, "free weights", marker=".")
+
+
+def _plot(run: History | Record, ax: Any, along: Sequence[int], label: str, **style: Any) -> Figure:
+    from flowgraph.canvas import NotebookFigure
+
+    if ax is None:
+        ax = NotebookFigure((5, 3.2), layout="constrained").add_subplot()
+    ax.plot(along, run.cost, label="training", color="#0072B2", **style)
+    if run.validation:
+        ax.plot(along, run.validation, label="validation", color="#D55E00", linestyle="--", **style)
+    ax.axvline(along[run.kept], color="0.5", linewidth=0.8, label="kept")
+    ax.set(xlabel=label, ylabel="cost")
+    ax.set_yscale("log" if min(run.cost + run.validation) > 0 else "linear")
+    ax.set_title(run.reason, parse_math=False, fontsize="medium")
+    ax.legend(frameon=False)
+    return ax.figure
+
+
+def uninterrupted(history: History) -> History:
+    """Pass on a Ctrl-C that `train` caught, so that the loop around it ends too."""
+    if history.reason == INTERRUPTED:
+        raise KeyboardInterrupt
+    return history
