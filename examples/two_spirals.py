@@ -26,7 +26,7 @@ def accuracy(net, x, d):
 
 x, d = spirals(np.arange(97))
 between = spirals(np.arange(96) + 0.5)
-fg.cascade_correlation(x, d, units=1)  # loads the engine, which should not be timed
+fg.cascade_correlation(x, d, hidden=1)  # loads the engine, which should not be timed
 
 runs, seconds = [], []
 for seed in range(1 if "--quick" in sys.argv else 20):
@@ -34,7 +34,7 @@ for seed in range(1 if "--quick" in sys.argv else 20):
     runs.append(fg.cascade_correlation(x, d, seed=seed))
     seconds.append(time.process_time() - start)
 
-units = [run.units[run.kept] for run in runs]
+units = [run.hidden[run.kept] for run in runs]
 print(f"solved: {sum(accuracy(run.network, x, d) == 1 for run in runs)} of {len(runs)}")
 print(f"hidden units: mean {np.mean(units):.1f}, from {min(units)} to {max(units)}")
 print(f"CPU seconds a run: mean {np.mean(seconds):.2f}, at most {max(seconds):.2f}")

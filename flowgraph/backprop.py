@@ -1,17 +1,19 @@
-"""Backpropagation done literally, with both networks there to look at.
+"""The gradient rule: for the gain from j to i, ∂E/∂w = y_j·s̄_i (equation C1.2.9).
 
-`gradient` gives the same numbers much faster. This is for reading, drawing and checking.
+y is a signal of the network, and s̄ one of its backpropagation network. Here both are built and run
+literally. `gradient` gives the same numbers much faster, from the same two transformations.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
+from flowgraph.building import set_ports
 from flowgraph.costs import Cost, scored_nodes
 from flowgraph.network import Network
 from flowgraph.program import forward
@@ -67,41 +69,43 @@ def backpropagate(
     >>> run.errors["y"], run.derivative("x", "y")
     (array([2., 4.]), array([6., 4.]))
     """
-    snapshot = Snapshot.of(net)
-    data = snapshot.read(x, d, mask, cost)
-    if isinstance(data.shape, list):
-        raise ValueError("the sequences differ in length: pass one at a time")
-    net = _with_outputs(
-        net, [snapshot.wiring.nodes[n] for n in scored_nodes(snapshot.wiring, cost)]
-    )
+    net, cost_of = _under_cost(net, x, d, cost, mask)
     signals = forward(net, x)
     back = transpose(linearize(net, signals))
-
-    o = signals.outputs
-    value, errors = score(cost, o.reshape(-1, o.shape[-1]), data.d, data.mask)
-    errors = errors.reshape(o.shape)
-    if not net.sequential:
-        return Backpropagation(value, signals, back, forward(back, errors))
-    return Backpropagation(value, signals, back, _TimeReversed(forward(back, errors[..., ::-1, :])))
+    value, output_errors = cost_of(signals.outputs)
+    return Backpropagation(value, signals, back, _Errors(back, output_errors))
 
 
-def _with_outputs(net: Network, nodes: list[Node]) -> Network:
-    if nodes == net.outputs:
-        return net
-    net = net.copy()
-    for node in net.outputs:
-        del net.nodes[node]["output"]
-    for node in nodes:
-        net.add_output(node)
-    return net
+def _under_cost(
+    net: Network, x: ArrayLike, d: ArrayLike, cost: str | Cost, mask: ArrayLike | None
+) -> tuple[Network, Callable[[np.ndarray], tuple[float, np.ndarray]]]:
+    """The network with its outputs where the cost reads them, and E and ∂E/∂o from those."""
+    snapshot = Snapshot.of(net)
+    wiring, data = snapshot.wiring, snapshot.read(x, d, mask, cost)
+    if isinstance(data.shape, list):
+        raise ValueError("the sequences differ in length: pass one at a time")
+    if (outputs := [wiring.nodes[node] for node in scored_nodes(wiring, cost)]) != net.outputs:
+        set_ports(net := net.copy(), "output", outputs)
+
+    def cost_of(o: np.ndarray) -> tuple[float, np.ndarray]:
+        value, errors = score(cost, o.reshape(-1, len(outputs)), data.d, data.mask)
+        return value, errors.reshape(o.shape)
+
+    return net, cost_of
 
 
-class _TimeReversed(Mapping[Node, np.ndarray]):
-    def __init__(self, signals: Signals) -> None:
-        self._signals = signals
+class _Errors(Mapping[Node, np.ndarray]):
+    """The signals of a backpropagation network, which runs from the last step to the first."""
+
+    def __init__(self, back: Network, output_errors: np.ndarray) -> None:
+        self._shape, self._sequential = output_errors.shape[:-1], back.sequential
+        self._signals = forward(back, self._reversed(output_errors, axis=-2))
+
+    def _reversed(self, values: np.ndarray, axis: int) -> np.ndarray:
+        return np.flip(values, axis) if self._sequential else values
 
     def __getitem__(self, node: Node) -> np.ndarray:
-        return self._signals[node][..., ::-1]
+        return self._reversed(self._signals[node], axis=-1).reshape(self._shape)
 
     def __iter__(self) -> Iterator[Node]:
         return iter(self._signals)

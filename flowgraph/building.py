@@ -1,14 +1,15 @@
 """What the functions that build networks, or derive one from another, have in common."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Integral, Real
+from numbers import Real
+from typing import Any, Literal
 
-from flowgraph.branches import Node
+from flowgraph.branches import Edge, Node, varies
 from flowgraph.errors import NetworkError, NotFoundError, listing
-from flowgraph.network import Network
+from flowgraph.network import Network, require_node
 from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.settings import Whole, check
 
 Function = str | Nonlinearity
 PerNode = float | Mapping[Node, float]
@@ -40,20 +41,42 @@ def numbered(letter: str, sizes: Iterable[int]) -> list[list[Node]]:
     return [[f"{letter}{next(numbers)}" for _ in range(size)] for size in sizes]
 
 
-def randomized(net: Network, seed: int | None) -> Network:
+def randomized(net: Network, seed: int) -> Network:
     net.randomize(seed)
     return net
 
 
 def check_counts(counts: Sequence[int], least: int = 0) -> None:
     for count in counts:
-        if not (isinstance(count, Integral) and least <= count <= MAX_LINKS):
-            raise NetworkError(f"{count!r} units: use a whole number from {least} to {MAX_LINKS:,}")
+        check("units", count, Whole(least, MAX_LINKS), NetworkError)
 
 
 def check_links(links: int) -> None:
     if links > MAX_LINKS:
         raise NetworkError(f"{links:,} links are over the limit of {MAX_LINKS:,}: use fewer units")
+
+
+def set_ports(net: Network, side: Literal["input", "output"], nodes: Iterable[Node]) -> None:
+    """Make `nodes` the only inputs, or the only outputs."""
+    for marks in net.nodes.values():
+        marks.pop(side, None)
+    for node in nodes:
+        (net.add_input if side == "input" else net.add_output)(node)
+
+
+def find_gain(net: Network, branch: Any, name: str) -> Edge:
+    """The constant gain that the argument `name` gives as (u, v), where v may be a unit."""
+    if not (isinstance(branch, tuple | list) and len(branch) == 2):
+        raise ValueError(f"{name}={branch!r}: give a gain, as (source, target)")
+    u, v = branch
+    require_node(net, u)
+    require_node(net, v)
+    v = v if net.has_edge(u, v) else net.sum_of(v)
+    if not net.has_edge(u, v):
+        raise NotFoundError(f"the network has no branch {u!r} -> {branch[1]!r}: see its edges")
+    if "weight" not in net[u][v] or varies(net[u][v]["weight"]) or net.nodes[v].get("product"):
+        raise NetworkError(f"branch {u!r} -> {v!r} has no weight: choose a gain that has one")
+    return u, v
 
 
 def with_drives(net: Network, nodes: Sequence[Node]) -> Network:
@@ -63,8 +86,7 @@ def with_drives(net: Network, nodes: Sequence[Node]) -> Network:
     """
     drives = {node: (node, "drive") for node in nodes}
     for node, drive in drives.items():
-        if node not in net:
-            raise NotFoundError(f"the network has no node {node!r}: see its nodes")
+        require_node(net, node)
         if drive in net:
             raise NetworkError(f"{node!r} needs the name {drive!r} for what drives it: free it")
     result = net.copy()
@@ -79,13 +101,16 @@ def with_drives(net: Network, nodes: Sequence[Node]) -> Network:
     return result
 
 
-def per_node(values: PerNode, nodes: Sequence[Node], name: str, default: float) -> list[float]:
+def per_node(
+    values: PerNode, nodes: Sequence[Node], name: str, default: float, allowed: str = "finite"
+) -> list[float]:
     """A number for each node, from one for all or a dict for some."""
+    if not isinstance(values, Real | Mapping):
+        raise ValueError(f"{name}={values!r}: use one number, or a dict by node")
     given = values if isinstance(values, Mapping) else dict.fromkeys(nodes, values)
     known = set(nodes)
     for node, value in given.items():
         if node not in known:
             raise NotFoundError(f"{name} has {node!r}, but is only for {listing(nodes)}")
-        if not (isinstance(value, Real) and math.isfinite(value)):
-            raise ValueError(f"{name} is {value!r} for {node!r}: use a finite number, or a dict")
+        check(f"{name}[{node!r}]", value, allowed)
     return [float(given.get(node, default)) for node in nodes]

@@ -13,11 +13,12 @@ from flowgraph.costs import Cost
 from flowgraph.errors import ConvergenceError, GradientError, NumericalError
 from flowgraph.network import Network
 from flowgraph.program import Program
+from flowgraph.settings import WHOLE, check
 from flowgraph.snapshot import Snapshot, totals
 
 __all__ = ["GradientCheck", "check_gradient"]
 
-_MOST_WEIGHTS = 64
+_MAX_WEIGHTS = 64
 _STEPS = 1e-4, 1e-3, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10
 
 
@@ -54,6 +55,8 @@ def check_gradient(
     >>> check_gradient(fg.layered([2, 3, 1]), [[0.5, -1.0]], [[0.3]]).error < 1e-8
     True
     """
+    check("tolerance", tolerance, "0 < x")
+    check("seed", seed, WHOLE)
     try:
         snapshot = Snapshot.of(net, tolerance=1e-13)
         g = Program(snapshot).gradient(x, d, cost=cost, mask=mask, inputs=True)
@@ -72,11 +75,11 @@ def check_gradient(
         """Each as a description, a derivative, the scale of its peers, and the cost along it."""
         sizes = np.maximum(np.abs(weights), 1.0)
         scale = float(np.abs(g.vector * sizes).max(initial=0))
-        for k in np.sort(rng.permutation(len(weights))[:_MOST_WEIGHTS]):
+        for k in np.sort(rng.permutation(len(weights))[:_MAX_WEIGHTS]):
             u, v = wiring.edge(wiring.free_edges[k])
             direction = sizes * (np.arange(len(weights)) == k)
             yield f"branch {u!r} -> {v!r}", g.vector @ direction, scale, along_weights(direction)
-        for _ in range(3 * (len(weights) > _MOST_WEIGHTS)):
+        for _ in range(3 * (len(weights) > _MAX_WEIGHTS)):
             direction = sizes * rng.normal(size=len(weights)) / math.sqrt(len(weights))
             yield "a random direction", g.vector @ direction, scale, along_weights(direction)
         if inputs := len(wiring.inputs):

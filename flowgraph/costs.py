@@ -135,6 +135,12 @@ def curvature(cost: str | Cost, o: np.ndarray, d: Any, mask: Any) -> tuple[np.nd
     return weight * (nonlinearity("logistic").slope(o) if cost == "logistic" else 2), None
 
 
+def curvature_diagonal(cost: str | Cost, o: np.ndarray, d: Any, mask: Any) -> np.ndarray:
+    """The diagonal of ∂²E/∂o² for each row."""
+    diagonal, coupling = curvature(cost, o, d, mask)
+    return diagonal if coupling is None else diagonal - coupling**2
+
+
 def curvature_along(
     cost: str | Cost, o: np.ndarray, d: Any, mask: Any, u: np.ndarray
 ) -> np.ndarray:

@@ -34,13 +34,18 @@ class Data:
             return np.split(rows, np.cumsum(self.shape)[:-1])
         return rows.reshape(self.shape + rows.shape[1:])
 
+    def extents(self, items: np.ndarray | None = None) -> np.ndarray:
+        """A new table with the first row and the length of some items, by default of all."""
+        items = np.arange(self.count) if items is None else items
+        if len(self.spans):
+            return self.spans.reshape(-1, 2)[items]
+        spans = np.full((len(items), 2), self.steps)
+        spans[:, 0] *= items
+        return spans
+
     def select(self, items: np.ndarray) -> Data:
         """The given items, in that order. No row is copied."""
-        if len(self.spans):
-            spans = self.spans.reshape(-1, 2)[items]
-        else:
-            spans = np.full((len(items), 2), self.steps)
-            spans[:, 0] *= items
+        spans = self.extents(items)
         state = None if self.state is None else self.state[items]
         return replace(self, count=len(items), spans=spans.ravel(), state=state)
 
@@ -83,7 +88,7 @@ class Data:
         item = int(np.searchsorted(ends, row, "right"))
         return item, int(row - ends[item] + self.shape[item])
 
-    def refuse_non_finite(self) -> NoReturn:
+    def require_finite(self) -> None:
         for name, rows in ("x", self.x), ("d", self.d), ("mask", self.mask):
             if rows is not None and not np.isfinite(rows).all():
                 row, column = np.argwhere(~np.isfinite(rows))[0]
@@ -92,6 +97,10 @@ class Data:
                     f"{name} holds {rows[row, column]} at {self.place(row)}, column {column}, but "
                     f"must be finite in {rows.dtype}: {hint}, or leave the pattern out"
                 )
+
+    def refuse_non_finite(self) -> NoReturn:
+        """For data in which the engine met a number that is not finite."""
+        self.require_finite()
         raise ValueError("the data changed while it was being read: pass a copy")
 
 

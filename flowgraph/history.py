@@ -98,7 +98,7 @@ class Record:
     ----------
     network : Network
         The result, which shares nothing with the arguments.
-    size, units : list of int
+    size, hidden : list of int
         The numbers of free weights and of hidden units.
     cost, validation : list of float
         The cost on the training set, without any penalty, and on the validation set if any.
@@ -110,15 +110,15 @@ class Record:
 
     network: Network
     size: list[int] = field(default_factory=list)
-    units: list[int] = field(default_factory=list)
+    hidden: list[int] = field(default_factory=list)
     cost: list[float] = field(default_factory=list)
     validation: list[float] = field(default_factory=list)
     kept: int = 0
     reason: str = ""
 
-    def add(self, size: int, units: int, cost: float, validation: float | None = None) -> None:
+    def add(self, size: int, hidden: int, cost: float, validation: float | None = None) -> None:
         self.size.append(size)
-        self.units.append(units)
+        self.hidden.append(hidden)
         self.cost.append(cost)
         self.validation += [] if validation is None else [validation]
 
@@ -128,7 +128,7 @@ class Record:
 
         checked = f", validation {change(self.validation, '.4g')}" if self.validation else ""
         return (
-            f"<Record: {change(self.size, ',')} free weights, {change(self.units, ',')} hidden "
+            f"<Record: {change(self.size, ',')} free weights, {change(self.hidden, ',')} hidden "
             f"units, cost {change(self.cost, '.4g')}{checked}; {self.reason}>"
         )
 

@@ -17,6 +17,7 @@ from flowgraph import branches, summary
 from flowgraph.branches import BIAS, Attributes, Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.settings import WHOLE, Whole, check
 from flowgraph.weights import checked_weights, free_weights, random_weights
 from flowgraph.wiring import ports, read, uncollected
 
@@ -129,7 +130,7 @@ class Network(nx.DiGraph):
 
     def sum_of(self, unit: Node) -> Node:
         """The node before a unit's nonlinearity. Any other node is its own sum."""
-        self._require(unit)
+        require_node(self, unit)
         if len(self._pred[unit]) == 1:
             ((total, branch),) = self._pred[unit].items()
             if "function" in branch:
@@ -153,9 +154,7 @@ class Network(nx.DiGraph):
         """
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
-        most = MAX_DELAY // max(1, len(sources))
-        if not (isinstance(delay, int | np.integer) and 0 <= delay <= most):
-            raise NetworkError(f"delay={delay!r}: use a whole number from 0 to {most:,}")
+        check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
         lines = [self._delay_line(node, delay) for node in sources]
         if weight is None and tie is not None:
             weight = self._tied_weight(tie)
@@ -205,8 +204,10 @@ class Network(nx.DiGraph):
                 if branch.get("tie") == tie:
                     branch["weight"] = weight
 
-    def randomize(self, seed: int | None = 0, *, scale: float = 1.0) -> None:
+    def randomize(self, seed: int = 0, *, scale: float = 1.0) -> None:
         """Draw every free weight anew, uniformly within ±scale/√fan-in (section C1.2.5.3)."""
+        check("seed", seed, WHOLE)
+        check("scale", scale, "0 <= x")
         self.weights = random_weights(read(self)[0], seed, scale)
         self.graph.pop("trained", None)
 
@@ -274,10 +275,6 @@ class Network(nx.DiGraph):
 
     # Checks and bookkeeping. Builders check everything before they change anything.
 
-    def _require(self, node: Node) -> None:
-        if node not in self:
-            raise NotFoundError(f"the network has no node {node!r}: use add_unit or add_input")
-
     def _refuse_bias(self, node: Node) -> None:
         _check_name(node)
         if branches.is_bias(node, self._node.get(node, {})):
@@ -336,7 +333,7 @@ class Network(nx.DiGraph):
     def _delay_line(self, source: Node, delay: int) -> list[Node]:
         """The nodes that hold `source` now, one step ago, and so on up to `delay`."""
         if source is not BIAS:
-            self._require(source)
+            require_node(self, source)
         if not delay:
             return [source]
         line = [source, *((source, "delay", k) for k in range(1, delay + 1))]
@@ -367,6 +364,11 @@ def require_network(net: object) -> None:
         raise NetworkError(
             f"expected a Network, but got a {type(net).__name__}: from_networkx converts a graph"
         )
+
+
+def require_node(net: Network, node: Node) -> None:
+    if node not in net:
+        raise NotFoundError(f"the network has no node {node!r}: see its nodes, or add it first")
 
 
 def _refuse_second(u: Node, v: Node) -> NoReturn:

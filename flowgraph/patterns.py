@@ -85,7 +85,7 @@ def windows(data: Data, window: int) -> Iterator[tuple[Data, np.ndarray]]:
     if window >= data.steps:
         yield replace(data), np.ones(data.count, bool)
         return
-    first, length = data.select(np.arange(data.count)).spans.reshape(-1, 2).T
+    first, length = data.extents().T
     for step in range(0, data.steps, window):
         going = length > step
         first, length = first[going], length[going]

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node
+from flowgraph.building import set_ports
 from flowgraph.data import numbers
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
-from flowgraph.snapshot import Snapshot
+from flowgraph.settings import WHOLE, check
+from flowgraph.snapshot import input_rows
 
 __all__ = ["normalize", "one_hot", "soft_targets", "split"]
 
@@ -33,16 +35,13 @@ def normalize(net: Network, x: ArrayLike, *, decorrelate: bool = False) -> Netwo
     >>> fg.forward(normalize(fg.layered([1, 1]), x), x)["x1", "normalized"]
     array([-1.,  1.])
     """
-    data, inputs = Snapshot.of(net).read(x), net.inputs
-    if not np.isfinite(data.x).all():
-        data.refuse_non_finite()
-    if not len(data.x):
+    rows, inputs = input_rows(net, x), net.inputs
+    if not len(rows):
         raise ValueError("x is empty: normalizing needs at least one pattern")
     inner: dict[Node, Node] = {node: (node, "normalized") for node in inputs}
     if taken := [node for node in inner.values() if node in net]:
         raise NetworkError(f"the network has a node {taken[0]!r}: it is normalized already")
 
-    rows = data.x[:, : len(inputs)]
     mean = rows.mean(axis=0)
     mean += (rows - mean).mean(axis=0)
     spread = usable_spread(rows.std(axis=0, mean=mean[None]), mean, rows.dtype)
@@ -54,9 +53,7 @@ def normalize(net: Network, x: ArrayLike, *, decorrelate: bool = False) -> Netwo
         links = [(j, i, gain) for (j, i), gain in np.ndenumerate(matrix)]
 
     outer = nx.relabel_nodes(net.copy(), inner)
-    for node in inputs:
-        del outer.nodes[inner[node]]["input"]
-        outer.add_input(node)
+    set_ports(outer, "input", inputs)
     for node, middle in zip(inputs, mean):
         outer.add_gain(node, (node, "centred"), 1.0, trainable=False)
         outer.add_gain(BIAS, (node, "centred"), -middle, trainable=False)
@@ -107,7 +104,7 @@ def soft_targets(d: ArrayLike, low: float = 0.05, high: float = 0.95) -> np.ndar
 def split(
     x: Any,
     d: Any,
-    train: float = 0.7,
+    training: float = 0.7,
     validation: float = 0.1,
     *,
     shuffle: bool = True,
@@ -115,23 +112,25 @@ def split(
 ) -> tuple[tuple[Any, Any], ...]:
     """Divide patterns or sequences into training, validation and test sets, each as (x, d).
 
-    `train` and `validation` are shares, and the test set is the rest.
+    `training` and `validation` are shares, and the test set is the rest.
 
     >>> [len(x) for x, d in split(range(135), range(135))]
     [94, 14, 27]
     """
-    if len(x) != len(d):
-        raise ValueError(f"x has {len(x)} patterns but d has {len(d)}: give one target for each")
+    count, targets = (a.shape[0] if hasattr(a, "shape") else len(a) for a in (x, d))
+    if count != targets:
+        raise ValueError(f"x has {count} patterns but d has {targets}: give one target for each")
+    check("training", training, "0 < x")
+    check("validation", validation, "0 <= x")
+    check("seed", seed, WHOLE)
     # As decimal fractions, because 0.7 + 0.1 < 0.8 in floating point.
-    first, second = (
-        Fraction(share).limit_denominator(10**9) for share in map(float, (train, validation))
-    )
-    if not (first > 0 and second >= 0 and first + second <= 1):
+    first, second = (Fraction(float(s)).limit_denominator(10**9) for s in (training, validation))
+    if first + second > 1:
         raise ValueError(
-            f"train={train} and validation={validation} must be shares of at most 1 in all"
+            f"training={training} and validation={validation} must be shares of at most 1 in all"
         )
-    order = np.random.default_rng(seed).permutation(len(x)) if shuffle else np.arange(len(x))
-    parts = np.split(order, [int(first * len(x)), int((first + second) * len(x))])
+    order = np.random.default_rng(seed).permutation(count) if shuffle else np.arange(count)
+    parts = np.split(order, [int(first * count), int((first + second) * count)])
     return tuple((_take(x, part), _take(d, part)) for part in parts)
 
 

@@ -34,7 +34,7 @@ _GATES = {"input": "logistic", "forget": "logistic", "candidate": "tanh", "outpu
 
 
 def symmetric(
-    inputs: int, hidden: int, outputs: int, function: Function = "tanh", *, seed: int | None = 0
+    inputs: int, hidden: int, outputs: int, function: Function = "tanh", *, seed: int = 0
 ) -> Network:
     """Units that all feed each other without delay, with each pair of opposite links tied.
 
@@ -63,7 +63,7 @@ def time_delay(
     function: Function = "tanh",
     *,
     output: Function = "identity",
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """Layers that each read the one before through a delay line (section C1.2.8.3).
 
@@ -107,7 +107,7 @@ def narx(
     *,
     shortcuts: bool = False,
     closed: bool = True,
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """A hidden layer that computes the outputs from past inputs and past outputs.
 
@@ -141,9 +141,7 @@ def narx(
     return randomized(net, seed)
 
 
-def lstm(
-    inputs: int, hidden: int | Sequence[int], outputs: int = 0, *, seed: int | None = 0
-) -> Network:
+def lstm(inputs: int, hidden: int | Sequence[int], outputs: int = 0, *, seed: int = 0) -> Network:
     """Long short-term memory, made of units, product nodes and delays.
 
     Cell h has the units (h, "input"), (h, "forget"), (h, "candidate") and (h, "output"), and the

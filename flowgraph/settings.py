@@ -1,29 +1,45 @@
-"""Range checks for the settings of training."""
+"""Range checks for the numbers that users set."""
 
 import math
 from collections.abc import Callable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
-_RANGES: dict[str, Callable[[Any], bool]] = {
-    "0 < x": lambda x: 0 < x < math.inf,
-    "0 <= x": lambda x: 0 <= x < math.inf,
-    "1 <= x": lambda x: 1 <= x < math.inf,
-    "0 < x < 1": lambda x: 0 < x < 1,
-    "0 < x <= 1": lambda x: 0 < x <= 1,
-    "0 <= x < 1": lambda x: 0 <= x < 1,
-    "x = 0, 1, 2, ...": lambda x: x >= 0 and isinstance(x, Integral),
-    "x = 1, 2, 3, ...": lambda x: x >= 1 and isinstance(x, Integral),
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "finite": (math.isfinite, "a finite number"),
+    "0 < x": (lambda x: 0 < x < math.inf, "a finite number above 0"),
+    "0 <= x": (lambda x: 0 <= x < math.inf, "a finite number, at least 0"),
+    "1 <= x": (lambda x: 1 <= x < math.inf, "a finite number, at least 1"),
+    "0 < x < 1": (lambda x: 0 < x < 1, "a number above 0 and below 1"),
+    "0 < x <= 1": (lambda x: 0 < x <= 1, "a number above 0, at most 1"),
+    "0 <= x < 1": (lambda x: 0 <= x < 1, "a number below 1, at least 0"),
 }
-WHOLE, COUNT = "x = 0, 1, 2, ...", "x = 1, 2, 3, ..."
 
 
-def check(name: str, value: Any, allowed: str) -> None:
-    if not (isinstance(value, Real) and _RANGES[allowed](value)):
-        raise ValueError(f"{name}={value!r} is out of range: use {allowed.replace('x', name)}")
+class Whole(NamedTuple):
+    """The whole numbers from `least` to `most`."""
+
+    least: int
+    most: float = math.inf
 
 
-def require(owner: object, **ranges: str) -> None:
+WHOLE, COUNT = Whole(0), Whole(1)
+
+
+def check(name: str, value: Any, allowed: str | Whole, error: type[Exception] = ValueError) -> None:
+    if isinstance(allowed, Whole):
+        least, most = allowed
+        sound = isinstance(value, Integral) and least <= int(value) <= most
+        span = f" from {least} to {most:,}" if most < math.inf else f", at least {least}"
+        wanted = f"a whole number{span}"
+    else:
+        within, wanted = _RANGES[allowed]
+        sound = isinstance(value, Real) and within(value)
+    if not sound:
+        raise error(f"{name}={value!r}: use {wanted}")
+
+
+def require(owner: object, **ranges: str | Whole) -> None:
     """Check the named attributes of `owner`."""
     for name, allowed in ranges.items():
         check(name, getattr(owner, name), allowed)

@@ -17,6 +17,7 @@ from flowgraph.costs import Cost, check_targets, scored_nodes
 from flowgraph.data import NO_SPANS, Data, read_inputs, read_state, read_targets
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network
+from flowgraph.settings import check
 from flowgraph.weights import free_weights
 from flowgraph.wiring import Gains, Wiring, read
 
@@ -69,8 +70,7 @@ class Snapshot:
         if name not in TOLERANCE:
             raise ValueError(f"dtype={dtype!r}: use 'float64' or 'float32'")
         tolerance = TOLERANCE[name] if tolerance is None else tolerance
-        if not 0 < tolerance < 1:
-            raise ValueError(f"tolerance={tolerance!r}: use a number between 0 and 1")
+        check("tolerance", tolerance, "0 < x < 1")
         wiring, gains = read(net)
         for edge, symbol in wiring.varying.items():
             if symbol is not None:
@@ -221,3 +221,10 @@ def _wires(count: int, dtype: np.dtype) -> Snapshot:
         net.add_input(node)
         net.add_output(node)
     return Snapshot.of(net, dtype)
+
+
+def input_rows(net: Network, x: Any) -> np.ndarray:
+    """x with a row for each pattern or step, checked as `forward` would."""
+    data = Snapshot.of(net).read(x)
+    data.require_finite()
+    return data.x[:, : len(net.inputs)]

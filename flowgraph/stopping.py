@@ -19,6 +19,9 @@ class CostBelow:
 
     limit: float
 
+    def __post_init__(self) -> None:
+        require(self, limit="finite")
+
     def __call__(self, progress: Progress) -> str | None:
         return f"the cost reached {self.limit:g}" if progress.cost <= self.limit else None
 
@@ -28,6 +31,9 @@ class ErrorBelow:
     """Stop once no output is further than `limit` from its target."""
 
     limit: float
+
+    def __post_init__(self) -> None:
+        require(self, limit="0 <= x")
 
     def __call__(self, progress: Progress) -> str | None:
         close = progress.largest_error() <= self.limit

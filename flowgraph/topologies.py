@@ -23,7 +23,7 @@ def layered(
     *,
     output: Function = "identity",
     shortcuts: bool = False,
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """Full layers of the given sizes, inputs first (figure C1.2.4).
 
@@ -53,7 +53,7 @@ def fully_connected(
     function: Function = "tanh",
     *,
     output: Function = "identity",
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """Every link that a feedforward network allows (figure C1.2.6)."""
     check_counts([inputs, hidden, outputs])
@@ -73,7 +73,7 @@ def fully_recurrent(
     *,
     output: Function = "identity",
     delay: int = 1,
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """Hidden units that all feed each other and themselves, read by a layer of output units.
 
@@ -97,7 +97,7 @@ def from_networkx(
     *,
     output: Function = "identity",
     delay: int = 0,
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> Network:
     """Make a unit of each node of a directed graph that is not an input, and a link of each edge.
 

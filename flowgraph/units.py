@@ -13,9 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node
+from flowgraph.building import set_ports
 from flowgraph.data import numbers
-from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.network import Network
+from flowgraph.errors import NetworkError
+from flowgraph.network import Network, require_node
+from flowgraph.settings import Whole, check
 
 __all__ = ["add_polynomial", "add_radial", "add_softmax"]
 
@@ -33,13 +35,12 @@ def add_polynomial(net: Network, sources: Sequence[Node], degree: int) -> list[N
     >>> add_polynomial(net, ["a", "b"], 2)
     ['a', 'b', ('term', 'a', 'a'), ('term', 'a', 'b'), ('term', 'b', 'b')]
     """
-    if not (isinstance(degree, int | np.integer) and 1 <= degree <= 100):
-        raise NetworkError(f"degree={degree!r}: use a whole number from 1 to 100")
+    check("degree", degree, Whole(1, 100), NetworkError)
     if (count := math.comb(len(sources) + degree, degree) - 1) > MAX_TERMS:
         raise NetworkError(f"{count:,} terms are over the limit of {MAX_TERMS:,}: lower the degree")
     orders = range(2, degree + 1)
     monomials = [m for n in orders for m in itertools.combinations_with_replacement(sources, n)]
-    _check(net, sources, [("term", *monomial) for monomial in monomials])
+    _check_names(net, sources, [("term", *monomial) for monomial in monomials])
     for *head, last in monomials:
         term = ("term", *head, last)
         if head == [last]:
@@ -61,13 +62,14 @@ def add_radial(
     [[1.0], [0.3679]]
     """
     middle = numbers(centre, "centre", float).ravel()
-    if len(middle) != len(sources) or not np.isfinite(middle).all() or not 0 < width < math.inf:
-        raise NetworkError(f"{name!r} needs {len(sources)} finite coordinates and a positive width")
+    if len(middle) != len(sources) or not np.isfinite(middle).all():
+        raise NetworkError(f"the centre of {name!r} needs {len(sources)} finite coordinates")
+    check("width", width, "0 < x", NetworkError)
     stages = [
         [(name, part, source) for part in ("offset", "scaled", "square")] for source in sources
     ]
     total = (name, "sum")
-    _check(net, sources, [name, total, *itertools.chain(*stages)])
+    _check_names(net, sources, [name, total, *itertools.chain(*stages)])
     for source, value, (offset, scaled, square) in zip(sources, middle, stages):
         net.add_gain(source, offset, 1.0, trainable=False)
         net.add_gain(BIAS, offset, -value)
@@ -90,7 +92,7 @@ def add_softmax(net: Network, logits: Sequence[Node] | None = None) -> list[Node
     """
     sources = net.outputs if logits is None else list(logits)
     parts = "gap", "log total", "log probability", "probability"
-    _check(net, sources, [(source, part) for source in sources for part in parts])
+    _check_names(net, sources, [(source, part) for source in sources for part in parts])
 
     def add(target: Node, plus: Node, minus: Node | None = None) -> Node:
         for source, gain in (plus, 1.0), (minus, -1.0):
@@ -109,16 +111,15 @@ def add_softmax(net: Network, logits: Sequence[Node] | None = None) -> list[Node
         net.add_nonlinear(
             add((source, "log probability"), source, whole), (source, "probability"), "exp"
         )
-        if logits is None:
-            del net.nodes[source]["output"]
-            net.add_output((source, "probability"))
-    return [(source, "probability") for source in sources]
+    probabilities: list[Node] = [(source, "probability") for source in sources]
+    if logits is None:
+        set_ports(net, "output", probabilities)
+    return probabilities
 
 
-def _check(net: Network, sources: Sequence[Node], names: Iterable[Node]) -> None:
+def _check_names(net: Network, sources: Sequence[Node], names: Iterable[Node]) -> None:
     for source in sources:
-        if source not in net:
-            raise NotFoundError(f"the network has no node {source!r}: use add_unit or add_input")
+        require_node(net, source)
     if not len(sources) or len(set(sources)) < len(sources):
         raise NetworkError("the sources must be a list of distinct nodes, with at least one")
     for name in names:

@@ -31,7 +31,7 @@ def test_two_spirals_are_solved_by_a_cascade(seed):
     assert abs(oracle.outputs(net, x).ravel() - d).max() < 0.4 and len(units) <= 15
     for place, unit in enumerate([*units, "o1"]):
         assert set(net.pred[net.sum_of(unit)]) == {fg.BIAS, "x1", "x2", *units[:place]}
-    assert (grown.size[-1], grown.units[-1]) == (len(net.weights), len(units))
+    assert (grown.size[-1], grown.hidden[-1]) == (len(net.weights), len(units))
     assert grown.cost[-1] == pytest.approx(fg.gradient(net, x, d, cost="logistic").cost)
 
 
@@ -66,7 +66,7 @@ def test_a_few_noisy_points_are_not_interpolated():
 def test_the_best_stage_on_the_validation_set_is_kept():
     held = wave(100, 0.3, seed=1)
     grown = fg.cascade_correlation(*wave(100, 0.3), validation=held)
-    assert 0 < grown.kept == np.argmin(grown.validation) < grown.units[-1]
+    assert 0 < grown.kept == np.argmin(grown.validation) < grown.hidden[-1]
     assert min(grown.validation) == pytest.approx(fg.gradient(grown.network, *held).cost)
     lines = grown.plot().axes[0].lines
     assert [list(line.get_xdata()) for line in lines[:2]] == [grown.size] * 2
@@ -80,7 +80,7 @@ def test_masked_targets_do_not_count():
 
 def test_a_cost_of_ones_own():
     cost = fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
-    grown = fg.cascade_correlation(XOR, PARITY, cost=cost, units=2)
+    grown = fg.cascade_correlation(XOR, PARITY, cost=cost, hidden=2)
     np.testing.assert_allclose(outputs(grown, XOR).ravel(), PARITY, atol=0.1)
 
 
@@ -93,7 +93,7 @@ def test_frames_lend_their_names():
 
 def test_the_seed_decides_and_the_data_are_left_alone():
     x, d = wave(50, 0.0)
-    a, b, c = (fg.cascade_correlation(x, d, units=1, seed=seed) for seed in (1, 1, 2))
+    a, b, c = (fg.cascade_correlation(x, d, hidden=1, seed=seed) for seed in (1, 1, 2))
     assert a.network.weights.tolist() == b.network.weights.tolist() != c.network.weights.tolist()
     assert a.reason == "the units ran out"
     np.testing.assert_equal((x, d), wave(50, 0.0))
@@ -118,7 +118,7 @@ def test_ctrl_c_returns_the_stages_so_far(monkeypatch):
 
     monkeypatch.setattr(fg.optimizers.Adam, "change", interrupt)
     grown = fg.cascade_correlation(XOR, PARITY)
-    assert (grown.reason, grown.units, len(grown.network.weights)) == ("interrupted", [0], 3)
+    assert (grown.reason, grown.hidden, len(grown.network.weights)) == ("interrupted", [0], 3)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,7 @@ def test_ctrl_c_returns_the_stages_so_far(monkeypatch):
         ({"d": 2 * PARITY, "cost": "logistic"}, "takes probabilities"),
         ({"cost": "hinge"}, "use quadratic"),
         ({"validation": XOR}, "validation must be"),
-        ({"units": -1}, "units=-1"),
+        ({"hidden": -1}, "hidden=-1"),
         ({"candidates": 0}, "candidates=0"),
     ],
 )

@@ -242,7 +242,7 @@ def test_notebook_bundle(monkeypatch):
     net.add_edge("b", "c")
     assert list(bundle := notebook_bundle(net)) == ["text/plain"]
     assert "malformed" in bundle["text/plain"]
-    monkeypatch.setattr(figures, "MOST_FOR_NOTEBOOK", 2)
+    monkeypatch.setattr(figures, "MAX_FOR_NOTEBOOK", 2)
     assert "too large" in notebook_bundle(chain("ab"))["text/plain"]
 
 
@@ -276,7 +276,7 @@ def test_bad_options_leave_the_axes_empty(options, message):
         ({"pattern": 1}, "give x and d"),
         ({"highlight": ("x1", "x2")}, "no branch 'x1' -> 'x2'"),
         ({"highlight": (("o1", "sum"), "o1")}, "has no weight"),
-        ({"highlight": "x1"}, "give a branch"),
+        ({"highlight": "x1"}, "give a gain"),
         ({"ax": Figure().subplots()}, "a pair of Axes"),
     ],
 )

@@ -48,7 +48,7 @@ def test_the_simulation_converges_to_the_differential_equation():
     )
 
     def error(dt):
-        run = simulate(units(W, B), [[1.0]], 6, tau=tau, start=start, dt=dt)
+        run = simulate(units(W, B), [[1.0]], 6, tau=tau, state=start, dt=dt)
         np.testing.assert_array_equal(run.states, run.signals.outputs)
         return abs(run.states[0] - exact.sol(run.times).T).max()
 
@@ -159,7 +159,7 @@ def test_the_lyapunov_function_never_rises(function, seed):
     net.randomize(seed, scale=rng.uniform(1, 15))
     x, tau = rng.normal(size=(3, 2)), dict(zip(lagging(net), rng.uniform(0.3, 3, 6)))
     start = fg.nonlinearities.nonlinearity(function)(3 * rng.normal(size=(3, 6)))
-    energy = lyapunov(net, x, simulate(net, x, 5, tau=tau, start=start).states)
+    energy = lyapunov(net, x, simulate(net, x, 5, tau=tau, state=start).states)
     assert np.diff(energy).max() < 1e-12
     assert (energy[:, -1] < energy[:, 0]).all()
 
@@ -198,8 +198,10 @@ def test_the_search_survives_divergence():
 
 def test_continuous_time_keeps_weights_in_order_and_has_exact_gradients():
     net, tau = fg.topologies.fully_recurrent(1, 2, 1, delay=0), {"h1": 0.3, "h2": 2.0, "o1": 1.0}
-    fixed = continuous_time(net, 0.1, tau, initial={"h1": 0.5})
-    free = continuous_time(net, 0.1, tau, initial={"h1": 0.5}, train_tau=True, train_initial=True)
+    fixed = continuous_time(net, 0.1, tau=tau, initial={"h1": 0.5})
+    free = continuous_time(
+        net, 0.1, tau=tau, initial={"h1": 0.5}, train_tau=True, train_initial=True
+    )
     np.testing.assert_array_equal(fixed.weights, net.weights)
     np.testing.assert_array_equal(free.weights[:-6], net.weights)
     assert time_constants(fixed) == pytest.approx(tau) and time_constants(free) == pytest.approx(
@@ -212,7 +214,7 @@ def test_continuous_time_keeps_weights_in_order_and_has_exact_gradients():
 
 def test_training_on_a_trajectory_recovers_the_time_constants():
     x = np.repeat(np.random.default_rng(0).normal(size=12), 20)
-    d = fg.forward(continuous_time(units(W, B), 0.1, dict(enumerate(TAU))), x).outputs
+    d = fg.forward(continuous_time(units(W, B), 0.1, tau=dict(enumerate(TAU))), x).outputs
     student = continuous_time(units(0.7 * W, 0.7 * B), 0.1, train_tau=True)
     fg.train(student, x, d, optimizer=fg.optimizers.LevenbergMarquardt(), epochs=60)
     np.testing.assert_allclose(list(time_constants(student).values()), TAU, rtol=1e-6)
@@ -226,17 +228,17 @@ EVEN = units(W + W.T, B)
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: simulate(NET, [[1]], 1, tau={1: -1}), ValueError, "tau for 1 is -1"),
+        (lambda: simulate(NET, [[1]], 1, tau={1: -1}), ValueError, r"tau\[1\]=-1"),
         (
             lambda: simulate(NET, [[1]], 1, tau={"x": 1}),
             fg.errors.NotFoundError,
             "only for 0, 1, 2",
         ),
         (lambda: simulate(NET, [[1]], 1, tau=[1, 2, 3]), ValueError, "or a dict"),
-        (lambda: simulate(NET, [[1]], 0), ValueError, "duration is 0"),
+        (lambda: simulate(NET, [[1]], 0), ValueError, "duration=0"),
         (lambda: simulate(NET, [[1]], 1e12), ValueError, "would store more than"),
         (lambda: simulate(NET, [[np.nan]], 1), ValueError, "x holds nan at pattern 0"),
-        (lambda: simulate(NET, [[1]], 1, start=[1, 2]), ValueError, r"shape \(1, 3\)"),
+        (lambda: simulate(NET, [[1]], 1, state=[1, 2]), ValueError, r"shape \(1, 3\)"),
         (lambda: simulate(build("x", "x"), [[1]], 1), fg.NetworkError, "nothing lags"),
         (lambda: stable_states(build("x", "x"), [1]), fg.NetworkError, "nothing lags"),
         (
@@ -245,7 +247,7 @@ EVEN = units(W + W.T, B)
             "without delays",
         ),
         (lambda: stability(fg.layered([1, 2001]), [[1]]), fg.NetworkError, "limit of 2,000"),
-        (lambda: stable_states(NET, [1], 0), ValueError, "cannot take 0 starts"),
+        (lambda: stable_states(NET, [1], 0), ValueError, "starts=0"),
         (lambda: lyapunov(NET, [[1]], [[0, 0, 0]]), fg.NetworkError, "1 -> 0 has weight -2"),
         (lambda: lyapunov(EVEN, [[1]], [[0, 2, 0]]), ValueError, "state of 1 is 2.0"),
         (lambda: lyapunov(EVEN, [[1]], [0, 0, 0]), ValueError, "state has shape"),

@@ -156,7 +156,7 @@ def test_a_larger_network_is_shown_as_units(show):
 
 
 def test_a_page_says_when_it_holds_only_some_patterns(monkeypatch):
-    monkeypatch.setattr(explorer, "MOST_NUMBERS", 70)
+    monkeypatch.setattr(explorer, "MAX_NUMBERS", 70)
     data = json.loads(re.search(r'json">(.*?)</script>', fg.explore(NET, X, D).html)[1])
     assert data["frames"] == ["pattern 0", "pattern 1"]
     assert "first 2 of 3" in data["notes"]

@@ -19,7 +19,7 @@ def test_every_step_gives_the_derivative(problem, data):
     assume(gains)
     branch, before = data.draw(st.sampled_from(gains)), net.copy()
     expected = outputs(net, x[:1], {branch: 1e-20j})[0, -1].imag * 1e20
-    steps = proof(net, x[0], branch, output=net.outputs[-1]).steps
+    steps = proof(net, x[0], branch, target=net.outputs[-1]).steps
     found = [step.derivative for step in steps]
     np.testing.assert_allclose(found[:3], expected, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(found[3:], expected, rtol=1e-9, atol=1e-11)
@@ -58,8 +58,8 @@ NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
         (lambda: proof(NET, [1], "x"), ValueError, "source, target"),
         (lambda: proof(NET, [[1], [2]], ("x", "s")), ValueError, "one pattern"),
         (lambda: proof(NET, [1], ("x", "s"), dw=0), ValueError, "dw=0"),
-        (lambda: proof(NET, [1], ("x", "s"), output="q"), fg.errors.NotFoundError, "no node 'q'"),
-        (lambda: proof(fg.layered([1, 2]), [1], ("x1", "o1")), fg.NetworkError, "output="),
+        (lambda: proof(NET, [1], ("x", "s"), target="q"), fg.errors.NotFoundError, "no node 'q'"),
+        (lambda: proof(fg.layered([1, 2]), [1], ("x1", "o1")), fg.NetworkError, "target="),
         (
             lambda: proof(fg.topologies.fully_recurrent(1, 1, 1), [1], ("x1", "h1")),
             fg.NetworkError,

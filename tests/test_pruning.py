@@ -55,7 +55,7 @@ def test_size_is_a_number_or_a_share(trained, size, count):
 
 def test_skeletonization_takes_whole_units(trained):
     pruned = fg.prune(trained, *teacher(200), method="skeletonization", size=15)
-    assert pruned.units[-1] == 2 and pruned.size == [7 * units + 1 for units in pruned.units]
+    assert pruned.hidden[-1] == 2 and pruned.size == [7 * units + 1 for units in pruned.hidden]
     assert pruned.cost[-1] < 1.5 * pruned.cost[0]
 
 

@@ -39,7 +39,7 @@ def steps(optimizer, epochs, x=(1,), d=(2,), start=0, **options):
     ("optimizer", "expected"),
     [
         (GradientDescent(0.25), [1, 1.5, 1.75]),
-        (GradientDescent(0.25, decay=1), [1, 1.25, 1.375]),  # steps 1/4, 1/8, 1/12
+        (GradientDescent(0.25, step_decay=1), [1, 1.25, 1.375]),  # steps 1/4, 1/8, 1/12
         (GradientDescent(0.25, clip=1.5), [0.375, 0.75, 1.125]),
         (Momentum(0.25, 0.5), [1, 2, 2.5]),  # changes 1, 0.5 + 0.5, 0 + 0.5
         # 0.4; then the jump of 4 times that is cut to 1.75 times, plus 0.32; then 0.58 plus 0.116
@@ -188,8 +188,8 @@ def test_users_can_write_rules_penalties_and_optimizers():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: GradientDescent(-1), "step=-1 is out of range: use 0 < step"),
-        (lambda: Momentum(0.1, 1.0), "0 <= momentum < 1"),
+        (lambda: GradientDescent(-1), "step=-1: use a finite number above 0"),
+        (lambda: Momentum(0.1, 1.0), "momentum=.*: use a number below 1, at least 0"),
         (lambda: Adam(np.nan), "step=nan"),
         (lambda: Exponential("much"), "strength='much'"),
         (lambda: Robust(Adam(), reduction=2), "reduction=2"),

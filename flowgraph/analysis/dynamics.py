@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
-from flowgraph.building import PerNode, per_node, with_drives
+from flowgraph.building import PerNode, per_node, set_ports, with_drives
 from flowgraph.engine.layout import Layout
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
 from flowgraph.results import Signals
-from flowgraph.snapshot import Snapshot
+from flowgraph.settings import check
+from flowgraph.snapshot import input_rows
 from flowgraph.wiring import read
 
 MAX_NUMBERS = 100_000_000
@@ -51,8 +51,8 @@ def lagging(net: Network) -> list[Node]:
 def continuous_time(
     net: Network,
     dt: float,
-    tau: PerNode = 1.0,
     *,
+    tau: PerNode = 1.0,
     initial: PerNode = 0.0,
     train_tau: bool = False,
     train_initial: bool = False,
@@ -80,7 +80,8 @@ def continuous_time(
     """
     nodes = lagging(net)
     require_lag(nodes)
-    ratios = _positive(dt, "dt") / checked_tau(tau, nodes)
+    check("dt", dt, "0 < x")
+    ratios = dt / checked_tau(tau, nodes)
     starts = per_node(initial, nodes, "initial", 0.0)
     timed = with_drives(net, nodes)
     for name in _ONE, *((node, part) for node in nodes for part in ("gap", "rate", "move", "next")):
@@ -164,13 +165,12 @@ def simulate(
     duration: float,
     *,
     tau: PerNode = 1.0,
-    start: ArrayLike | None = None,
+    state: ArrayLike | None = None,
     dt: float | None = None,
 ) -> Trajectory:
     """Hold each pattern at the inputs, and follow the RC dynamics (equation C1.2.14).
 
-    This runs `continuous_time(net, dt, tau)`. It takes a backpropagation network too, with ∂E/∂o
-    for x.
+    This runs `continuous_time`. It takes a backpropagation network too, with ∂E/∂o for x.
 
     Parameters
     ----------
@@ -178,7 +178,7 @@ def simulate(
         (patterns, inputs).
     tau : float or dict
         The time constant of all lagging nodes, or of some.
-    start : array_like, optional
+    state : array_like, optional
         The state at time 0, as (patterns, nodes) or one for all. By default, rest.
     dt : float, optional
         The longest step. By default it is a twentieth of the shortest τ / (1 + Σ|w|), where the
@@ -192,21 +192,23 @@ def simulate(
     >>> run.states[0, -1].round(6)  # 1 - 1/e
     array([0.632121])
     """
-    nodes, x = lagging(net), patterns(net, x)
+    nodes, x = lagging(net), input_rows(net, x)
     require_lag(nodes)
-    dt = safe_step(net, checked_tau(tau, nodes)) / 20 if dt is None else _positive(dt, "dt")
-    count = _positive(duration, "duration") / dt
+    dt = safe_step(net, checked_tau(tau, nodes)) / 20 if dt is None else dt
+    check("dt", dt, "0 < x")
+    check("duration", duration, "0 < x")
+    count = duration / dt
     if count * max(1, len(x)) * (len(nodes) + x.shape[1]) > MAX_NUMBERS:
         raise ValueError(
             f"{count:.3g} steps of dt={dt:.3g} would store more than {MAX_NUMBERS:,} numbers: use "
             "fewer patterns, a shorter duration or a longer dt"
         )
     steps = max(1, math.ceil(count - 1e-9))
-    timed = continuous_time(net, duration / steps, tau)
+    timed = continuous_time(net, duration / steps, tau=tau)
     for _, _, branch in timed.edges.data():
         if isinstance(branch.get("weight"), np.ndarray):
             branch["weight"] = np.repeat(branch["weight"], steps + 1, axis=-1)
-    state = None if start is None else states(start, nodes, len(x), "start")
+    state = None if state is None else states(state, nodes, len(x), "state")
     signals = forward(timed, np.repeat(x[:, None], steps + 1, axis=1), state=state)
     course = np.stack([signals[node] for node in nodes], axis=-1)
     return Trajectory(np.linspace(0, duration, steps + 1), nodes, course, signals)
@@ -218,11 +220,9 @@ def opened(net: Network, nodes: list[Node]) -> Network:
     Its inputs are the network's and then the state, and its outputs are the drives.
     """
     result = with_drives(net, nodes)
-    for node in result.outputs:
-        del result.nodes[node]["output"]
+    set_ports(result, "output", [(node, "drive") for node in nodes])
     for node in nodes:
         result.add_input(node)
-        result.add_output((node, "drive"))
     return result
 
 
@@ -242,16 +242,7 @@ def require_lag(nodes: list[Node]) -> None:
 
 
 def checked_tau(tau: PerNode, nodes: list[Node]) -> np.ndarray:
-    values = per_node(tau, nodes, "tau", 1.0)
-    return np.array([_positive(value, f"tau for {node!r}") for node, value in zip(nodes, values)])
-
-
-def patterns(net: Network, x: ArrayLike) -> np.ndarray:
-    """x, checked as `forward` would."""
-    data = Snapshot.of(net).read(x)
-    if not np.isfinite(data.x).all():
-        data.refuse_non_finite()
-    return data.x[:, : len(net.inputs)]
+    return np.array(per_node(tau, nodes, "tau", 1.0, "0 < x"))
 
 
 def one_pattern(net: Network, x: ArrayLike) -> np.ndarray:
@@ -272,9 +263,3 @@ def states(values: ArrayLike, nodes: list[Node], count: int | None, name: str) -
             f"{np.shape(values)}: give a column for each node of lagging(net)"
         )
     return np.broadcast_to(array, (rows, len(nodes)))
-
-
-def _positive(value: float, name: str) -> float:
-    if not (isinstance(value, Real) and 0 < value < math.inf):
-        raise ValueError(f"{name} is {value!r}: use a finite number above 0")
-    return float(value)

@@ -22,7 +22,7 @@ from flowgraph.extras import require
 MAX_WORK = 500_000
 """The most work that an exact result may take, in products of two short fractions."""
 
-_MOST_FOR_GCD = 3  # symbols; past that, sympy's gcd can take longer than any limit
+_MAX_FOR_GCD = 3  # symbols; past that, sympy's gcd can take longer than any limit
 
 
 class TooLargeError(NetworkError):
@@ -119,7 +119,7 @@ def polynomials(equations: Equations, budget: Budget) -> list[list[tuple[Any, An
 
 def quotient(numerator: Any, denominator: Any) -> Any:
     """Two polynomials as one expression, whose denominator starts with 1 as filters' do."""
-    if denominator.ring.ngens <= _MOST_FOR_GCD and _size(numerator) * _size(denominator) < 10_000:
+    if denominator.ring.ngens <= _MAX_FOR_GCD and _size(numerator) * _size(denominator) < 10_000:
         numerator, denominator = numerator.cancel(denominator)
     scale = denominator.coeff(1) or denominator.LC
     return numerator.quo_ground(scale).as_expr() / denominator.quo_ground(scale).as_expr()

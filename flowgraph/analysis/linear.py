@@ -13,7 +13,7 @@ import numpy as np
 from flowgraph.branches import Symbol
 from flowgraph.errors import NetworkError, NumericalError, listing
 from flowgraph.network import Network, require_network
-from flowgraph.wiring import Wiring, components, is_loop, read
+from flowgraph.wiring import Wiring, components, is_loop, reachable, read
 
 _COLUMNS = 64  # right-hand sides per solve
 
@@ -87,9 +87,10 @@ class Equations:
     @cached_property
     def edges(self) -> list[int]:
         """The edges that lie between an input and an output. No other affects the result."""
-        sources, targets = self.wiring.sources, self.wiring.targets
-        fed = _reached(self.inputs, sources, targets)
-        heard = _reached(self.outputs, targets, sources)
+        wiring = self.wiring
+        sources, targets = wiring.sources, wiring.targets
+        fed = reachable(set(self.inputs), targets, wiring.outgoing)
+        heard = reachable(set(self.outputs), sources, wiring.incoming)
         return [e for e, (u, v) in enumerate(zip(sources, targets)) if u in fed and v in heard]
 
     @cached_property
@@ -165,19 +166,6 @@ def _places(equations: Equations) -> np.ndarray:
         values = np.where(ends[0] == ends[1], 4.0 * size, 1.0)
         rank = splu(csc_array((values, tuple(ends)))).perm_c
     return np.argsort(np.lexsort((rank, block)))
-
-
-def _reached(starts: Iterable[int], sources: list[int], targets: list[int]) -> set[int]:
-    after: dict[int, list[int]] = {}
-    for u, v in zip(sources, targets):
-        after.setdefault(u, []).append(v)
-    seen = set(starts)
-    queue = list(seen)
-    for node in queue:
-        new = [v for v in after.get(node, ()) if v not in seen]
-        seen.update(new)
-        queue += new
-    return seen
 
 
 def _require_linear(wiring: Wiring) -> None:

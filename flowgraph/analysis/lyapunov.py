@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.analysis.dynamics import lagging, opened, patterns, require_lag
+from flowgraph.analysis.dynamics import lagging, opened, require_lag
 from flowgraph.analysis.linear import Equations, solve
 from flowgraph.branches import Node
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 from flowgraph.program import compile
+from flowgraph.snapshot import input_rows
 from flowgraph.transforms import linearize
 from flowgraph.wiring import read
 
@@ -62,7 +63,7 @@ def lyapunov(net: Network, x: ArrayLike, state: ArrayLike) -> np.ndarray:
     >>> bool((np.diff(energy) < 0).all())
     True
     """
-    nodes, x, y = lagging(net), patterns(net, x), np.asarray(state, float)
+    nodes, x, y = lagging(net), input_rows(net, x), np.asarray(state, float)
     require_lag(nodes)
     if y.ndim < 2 or (len(y), y.shape[-1]) != (len(x), len(nodes)):
         raise ValueError(

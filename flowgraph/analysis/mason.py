@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from numbers import Integral
 from typing import Any
 
 import networkx as nx
@@ -20,6 +19,7 @@ from flowgraph.branches import Node
 from flowgraph.errors import NetworkError, NotFoundError, listing
 from flowgraph.extras import require
 from flowgraph.network import Network
+from flowgraph.settings import COUNT, check
 from flowgraph.wiring import Wiring
 
 _OUTSIDE = -1
@@ -86,8 +86,7 @@ def mason(net: Network, source: Node = None, target: Node = None, *, limit: int 
     determinant: 3/4
     gain: 4
     """
-    if not isinstance(limit, Integral) or limit < 1:
-        raise ValueError(f"limit={limit!r}: use a whole number, at least 1")
+    check("limit", limit, COUNT)
     equations = single(Equations.of(net))
     wiring, count = equations.wiring, 0
 

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.analysis.dynamics import one_pattern
-from flowgraph.branches import Edge, Node, varies
-from flowgraph.errors import ConvergenceError, NetworkError, NotFoundError
-from flowgraph.network import Network, require_network
+from flowgraph.branches import Edge, Node
+from flowgraph.building import find_gain, set_ports
+from flowgraph.errors import ConvergenceError, NetworkError
+from flowgraph.network import Network, require_network, require_node
 from flowgraph.program import compile
 from flowgraph.results import Signals
 from flowgraph.transforms import linearize, transpose
@@ -56,7 +57,7 @@ class Proof:
 
 
 def proof(
-    net: Network, x: ArrayLike, branch: Edge, *, output: Node = None, dw: float = 1e-6
+    net: Network, x: ArrayLike, branch: Edge, *, target: Node = None, dw: float = 1e-6
 ) -> Proof:
     """Build and run each network of the proof that ∂o/∂w = t·y (figure C1.2.13).
 
@@ -70,8 +71,8 @@ def proof(
         One pattern.
     branch : tuple
         A gain `(u, v)`, where `v` may be a unit. It is incremented alone, even if it is tied.
-    output : node, optional
-        By default, the only output.
+    target : node, optional
+        Where o is read. By default, at the only output.
 
     Examples
     --------
@@ -90,8 +91,12 @@ def proof(
         raise NetworkError("the proof is for a network without delays: unroll it first")
     if not (isinstance(dw, float | int) and math.isfinite(dw) and dw):
         raise ValueError(f"dw={dw!r}: use a small number other than 0")
-    u, v = _gain(net, branch)
-    base = _with_output(net, output)
+    u, v = find_gain(net, branch, "branch")
+    if target is None and len(net.outputs) != 1:
+        raise NetworkError(f"the network has {len(net.outputs)} outputs: choose one with target=")
+    require_node(net, target := net.outputs[0] if target is None else target)
+    base = net.copy()
+    set_ports(base, "output", [target])
     base[u][v].pop("tie", None)
     signals = _run(base, pattern := one_pattern(net, x))
     y, o = signals[u].item(), signals.outputs.item()
@@ -109,9 +114,7 @@ def proof(
     driven.add_gain(extra, v, dw)
 
     linear = linearize(base, signals)
-    for node in linear.inputs:
-        del linear.nodes[node]["input"]
-    linear.add_input(extra)
+    set_ports(linear, "input", [extra])
     linear.add_gain(extra, v, dw)
 
     divided = linear.copy()
@@ -141,31 +144,3 @@ def _run(net: Network, x: np.ndarray) -> Signals:
         except ConvergenceError:
             continue
     return compile(net).forward(x)
-
-
-def _gain(net: Network, branch: Edge) -> Edge:
-    if not (isinstance(branch, tuple | list) and len(branch) == 2):
-        raise ValueError(f"branch={branch!r}: give a gain, as (source, target)")
-    u, v = branch
-    for node in branch:
-        if node not in net:
-            raise NotFoundError(f"the network has no node {node!r}: see its nodes")
-    v = v if net.has_edge(u, v) else net.sum_of(v)
-    if not net.has_edge(u, v):
-        raise NotFoundError(f"the network has no branch {u!r} -> {branch[1]!r}: see its edges")
-    if "weight" not in net[u][v] or varies(net[u][v]["weight"]) or net.nodes[v].get("product"):
-        raise NetworkError(f"branch {u!r} -> {v!r} has no weight: choose a gain that has one")
-    return u, v
-
-
-def _with_output(net: Network, output: Node) -> Network:
-    """A copy with that output alone."""
-    if output is None and len(net.outputs) != 1:
-        raise NetworkError(f"the network has {len(net.outputs)} outputs: choose one with output=")
-    if output is not None and output not in net:
-        raise NotFoundError(f"the network has no node {output!r} to take as the output")
-    base = net.copy()
-    for node in net.outputs:
-        del base.nodes[node]["output"]
-    base.add_output(net.outputs[0] if output is None else output)
-    return base

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,18 +16,19 @@ from flowgraph.analysis.dynamics import (
     lagging,
     one_pattern,
     opened,
-    patterns,
     require_lag,
     safe_step,
     states,
 )
 from flowgraph.analysis.linear import Equations, solve
 from flowgraph.branches import Node
-from flowgraph.building import PerNode
+from flowgraph.building import PerNode, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
 from flowgraph.network import Network
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.program import compile, forward
+from flowgraph.settings import WHOLE, Whole, check
+from flowgraph.snapshot import input_rows
 from flowgraph.transforms import linearize
 from flowgraph.wiring import read
 
@@ -41,7 +42,7 @@ _MARGIN = 1e-12  # relative to the fastest mode: real parts nearer to 0 are roun
 _AT_REST = 1e-9  # the imbalance at which the search takes a state to have arrived
 _SAME = 1e-4  # the distance within which two states are one
 _CHUNK = 200  # steps between two looks
-_MOST_CHUNKS = 500
+_MAX_CHUNKS = 500
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def stability(
     >>> print(stability(net, [[1.0]], tau=2))
     Stable at 0 of 1 fixed points; the largest real part is 0.25
     """
-    dynamics, x = _Dynamics(net, tau), patterns(net, x)
+    dynamics, x = _Dynamics(net, tau), input_rows(net, x)
     if state is None:
         at = dynamics.fixed_points(x)
     else:
@@ -142,7 +143,7 @@ def stable_states(
     starts: int | ArrayLike = 100,
     *,
     tau: PerNode = 1.0,
-    seed: int | None = 0,
+    seed: int = 0,
 ) -> StableStates:
     """Follow the RC dynamics from many starts with one pattern held, and report where they end.
 
@@ -163,7 +164,7 @@ def stable_states(
     >>> np.sort(stable_states(net, []).outputs.ravel()).round(4)
     array([-0.9575,  0.9575])
     """
-    dynamics, x = _Dynamics(net, tau), patterns(net, one_pattern(net, x))
+    dynamics, x = _Dynamics(net, tau), one_pattern(net, x)
     require_lag(dynamics.nodes)
     ends, arrived = dynamics.follow(x, _starts(net, dynamics.nodes, starts, seed))
     group, leaders = np.full(len(ends), -1), []
@@ -242,12 +243,11 @@ class _Dynamics:
     def follow(self, x: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each start ends, and whether it is at rest there."""
         dt = safe_step(self.net, self.tau) / 2
-        timed = continuous_time(self.net, dt, dict(zip(self.nodes, self.tau)))
-        for node in timed.outputs:
-            del timed.nodes[node]["output"]  # only the state is wanted
+        timed = continuous_time(self.net, dt, tau=dict(zip(self.nodes, self.tau)))
+        set_ports(timed, "output", [])  # only the state is wanted
         program, y = compile(timed), starts.copy()
         moving, arrived = np.arange(len(y)), np.zeros(len(y), bool)
-        for _ in range(_MOST_CHUNKS):
+        for _ in range(_MAX_CHUNKS):
             held = np.broadcast_to(x, (len(moving), _CHUNK, x.shape[1]))
             after = np.asarray(program.forward(held, state=y[moving]).state)
             bounded = (abs(after) < 1e100).all(axis=1)
@@ -260,16 +260,14 @@ class _Dynamics:
         return y, arrived
 
 
-def _starts(
-    net: Network, nodes: list[Node], starts: int | ArrayLike, seed: int | None
-) -> np.ndarray:
+def _starts(net: Network, nodes: list[Node], starts: int | ArrayLike, seed: int) -> np.ndarray:
     given = states(starts, nodes, None, "starts") if np.ndim(starts) else None
-    count = starts if given is None else len(given)
-    if not (isinstance(count, Integral) and 1 <= int(count) <= MAX_STARTS):
-        raise ValueError(f"cannot take {count!r} starts: use from 1 to {MAX_STARTS:,}")
+    count: Any = starts if given is None else len(given)
+    check("starts", count, Whole(1, MAX_STARTS))
+    check("seed", seed, WHOLE)
     if given is not None:
         return given
-    drawn = np.random.default_rng(seed).uniform(-1, 1, (int(count), len(nodes)))
+    drawn = np.random.default_rng(seed).uniform(-1, 1, (count, len(nodes)))
     for column, node in zip(drawn.T, nodes):
         if function := net.get_edge_data(net.sum_of(node), node, {}).get("function"):
             values = nonlinearity(function)(3 * column)

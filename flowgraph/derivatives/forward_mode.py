@@ -142,7 +142,7 @@ def _by_linearizing(
     window = max(1, min(data.steps, (1 << 19) // (count * (count + inputs))))
     lanes = np.zeros((count, window, inputs + count), snapshot.dtype)
     lanes[np.arange(count), :, inputs + np.arange(count)] = 1
-    spans = data.select(np.arange(data.count)).spans.reshape(-1, 2).tolist()
+    spans = data.extents().tolist()
     for item, (first, length) in enumerate(spans):
         for start in range(first, first + length, window):
             rows = slice(start, min(start + window, first + length))

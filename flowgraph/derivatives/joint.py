@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Cofactor, Node, Slope, varies
+from flowgraph.building import set_ports
 from flowgraph.errors import NetworkError
 from flowgraph.labelled import labelled
 from flowgraph.network import Network
@@ -84,8 +85,7 @@ def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
     changes are extra inputs, or else gains with labels that follow those of the edges.
     """
     linear = linearize(net)
-    for node in linear.inputs:
-        del linear.nodes[node]["input"]
+    set_ports(linear, "input", [])
     joint = join(net, linear)
     for place in range(len(wiring.free_edges) * as_inputs):
         joint.add_input(("change", place))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.costs import Cost, curvature, curvature_along
+from flowgraph.building import set_ports
+from flowgraph.costs import Cost, curvature_along, curvature_diagonal
 from flowgraph.data import NO_SPANS, Data
 from flowgraph.derivatives.joint import Derived, join, with_increments
 from flowgraph.errors import NetworkError
@@ -54,8 +55,7 @@ def _second_increments(net: Network, wiring: Wiring) -> Network:
         raise NetworkError("the curvature penalty needs a network without delays: unroll it first")
     once = join(net, linearize(net), "first")
     twice = join(once, linearize(once), "second")
-    for node in twice.outputs[: -len(net.outputs)]:
-        del twice.nodes[node]["output"]
+    set_ports(twice, "output", twice.outputs[-len(net.outputs) :])
     return twice
 
 
@@ -90,12 +90,12 @@ def diagonal_hessian(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.nda
     total = np.zeros(len(wiring.free_edges))
     for part in chunks(data, len(wiring.nodes)):
         y = snapshot.observe(part, range(len(wiring.nodes)))
-        diagonal, coupling = curvature(cost, y[:, outputs], part.d, part.mask)
+        diagonal = curvature_diagonal(cost, y[:, outputs], part.d, part.mask)
         signals = dict(enumerate(y.T))
         symbols: Any = back.symbolic.varying.values()
         gains = [np.broadcast_to(symbol.at(signals), len(y)) ** 2 for symbol in symbols]
-        x = np.column_stack([diagonal - (0 if coupling is None else coupling**2), *gains])
-        spans = part.select(np.arange(part.count)).spans.copy()
+        x = np.column_stack([diagonal, *gains])
+        spans = part.extents().ravel()
         spans[::2] = len(y) - spans[::2] - spans[1::2]
         reversed_run = replace(part, x=np.array(x[::-1], snapshot.dtype, order="C"), spans=spans)
         errors = squared.observe(reversed_run, targets)[::-1].copy()

@@ -15,7 +15,7 @@ from flowgraph.drawing.scene import BLUE, GREEN, INK, PAPER, Key, Label, Line, S
 from flowgraph.drawing.shading import Scale
 from flowgraph.drawing.text import extent
 
-MOST_LABELLED = 64
+MAX_LABELLED = 64
 """The most links that have their gains written beside them, unless the caller asks for more."""
 
 _SIZES = {"branch": 10.0, "constant": 10.0}

@@ -10,7 +10,7 @@ import numpy as np
 import pygraphviz
 from scipy.optimize import isotonic_regression
 
-MOST_FOR_DOT = 900
+MAX_FOR_DOT = 900
 """Nodes and edges. dot slows down steeply beyond, and cannot be interrupted."""
 
 LONGEST_LOOP = 8
@@ -87,7 +87,7 @@ def heights(
         for place in sorted({ranks[k] for k in chain})
     ]
     level, twins = np.arange(len(nodes), dtype=float), _twins(ties, ranks, chains)
-    small = len(nodes) + sum(2 * (ranks[v] - ranks[u]) - 1 for u, v, *_ in ties) <= MOST_FOR_DOT
+    small = len(nodes) + sum(2 * (ranks[v] - ranks[u]) - 1 for u, v, *_ in ties) <= MAX_FOR_DOT
     if small:
         ties = _split_long(ties, ranks, room)
         level = _dot_order(ranks, [(u, v) for u, v, *_ in ties], chains)

@@ -30,10 +30,10 @@ from flowgraph.drawing.views import View
 from flowgraph.files.disk import FilePath, replacing
 from flowgraph.network import Network
 
-MOST_NUMBERS = 300_000
+MAX_NUMBERS = 300_000
 """A page holds as many patterns and steps as fit in this."""
 
-MOST_BRANCHES = 12_000
+MAX_BRANCHES = 12_000
 
 _STAGES = {
     "Forward": "The network runs on the input, and each node gets its signal.",
@@ -102,14 +102,14 @@ def explore(
     diagram = Diagram(net)
     if view == "matrix":
         raise ValueError("the explorer has no matrix view: use view='units', or draw_backprop")
-    if len(net) + net.size() > MOST_BRANCHES:
+    if len(net) + net.size() > MAX_BRANCHES:
         raise ValueError(
-            f"the explorer takes up to {MOST_BRANCHES:,} nodes and branches, but the network has "
+            f"the explorer takes up to {MAX_BRANCHES:,} nodes and branches, but the network has "
             f"{len(net) + net.size():,}: use draw_backprop, which has a matrix view"
         )
     view = "branches" if views.choose(diagram, view, pos) == "branches" else "units"
     readings = Readings(net, diagram, x, d, cost, mask)
-    numerals = _Numerals(readings, max(1, MOST_NUMBERS // (2 * len(net) + net.size() + 1)))
+    numerals = _Numerals(readings, max(1, MAX_NUMBERS // (2 * len(net) + net.size() + 1)))
     chapter = Chapter(diagram, numerals.run)
     panels = _panels(chapter, numerals, view)
     scenes = views.scenes(diagram, panels, view, pos)

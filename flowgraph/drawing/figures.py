@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Edge, Node
+from flowgraph.building import find_gain
 from flowgraph.canvas import png
 from flowgraph.costs import Cost
 from flowgraph.drawing import branch_view, notation, overview, unit_view, views
@@ -27,7 +28,7 @@ from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 from flowgraph.results import Gradient
 
-MOST_FOR_NOTEBOOK = 200_000
+MAX_FOR_NOTEBOOK = 200_000
 """The most nodes and branches of a network that displays itself as a picture."""
 
 
@@ -86,11 +87,11 @@ def draw_backprop(
     x: ArrayLike | None = None,
     d: ArrayLike | None = None,
     *,
+    cost: str | Cost = "quadratic",
+    mask: ArrayLike | None = None,
     pattern: int = 0,
     step: int = 0,
     highlight: Edge | None = None,
-    cost: str | Cost = "quadratic",
-    mask: ArrayLike | None = None,
     ax: Sequence[Axes] | None = None,
     pos: Positions | None = None,
     view: View = "auto",
@@ -126,7 +127,9 @@ def draw_backprop(
     axes = _axes(ax, 2)
     diagram = Diagram(net)
     view = views.choose(diagram, view, pos)
-    edge = None if highlight is None else _gain_number(net, diagram, highlight)
+    edge = None
+    if highlight is not None:
+        edge = diagram.wiring.edge_numbers[find_gain(net, highlight, "highlight")]
     top, bottom = Panel("Network"), Panel("Backpropagation network", transposed=True, linear=True)
     if x is None and d is None:
         if (pattern, step) != (0, 0):
@@ -176,7 +179,7 @@ def layout(net: Network, *, view: View = "auto") -> dict[Node, tuple[float, floa
 
 def notebook_bundle(net: Network) -> dict[str, str]:
     """A network for Jupyter: its summary, and a picture unless it is empty, huge or malformed."""
-    if len(net) + net.size() > MOST_FOR_NOTEBOOK:
+    if len(net) + net.size() > MAX_FOR_NOTEBOOK:
         return {"text/plain": f"{net!r}, too large to draw unasked: use draw"}
     bundle = {"text/plain": str(net)}
     try:
@@ -233,18 +236,3 @@ def _shade(top: Panel, bottom: Panel, readings: Readings, frame: int) -> None:
     bottom.nodes = Shading(errors, symbol("s", bar=True))
     products = signals[wiring.sources] * errors[wiring.targets]
     bottom.branches = Shading(np.where(readings.diagram.weighted, products, np.nan), DERIVATIVE)
-
-
-def _gain_number(net: Network, diagram: Diagram, branch: Any) -> int:
-    if not (isinstance(branch, tuple | list) and len(branch) == 2):
-        raise ValueError(f"highlight={branch!r}: give a branch, as (source, target)")
-    u, v = branch
-    if v in net and u in net and not net.has_edge(u, v):
-        v = net.sum_of(v)
-    if not (u in net and v in net and net.has_edge(u, v)):
-        raise NotFoundError(
-            f"the network has no branch {u!r} -> {branch[1]!r} to highlight: see its edges"
-        )
-    if not diagram.weighted[edge := diagram.wiring.edge_numbers[u, v]]:
-        raise NetworkError(f"branch {u!r} -> {v!r} has no weight: highlight a gain that has one")
-    return edge

@@ -17,14 +17,14 @@ from flowgraph.drawing.shading import Scale
 from flowgraph.drawing.text import Run, extent, plain, symbol
 
 SIDE = 400.0
-MOST_CELLS = 320  # along one side, so that each gets a pixel
-MOST_NAMES = 40
+MAX_CELLS = 320  # along one side, so that each gets a pixel
+MAX_NAMES = 40
 
 
 def scenes(diagram: Diagram, panels: Sequence[Panel], highlight: int | None) -> list[Scene]:
     overview = Overview(diagram)
     count = max(1, len(overview.units))
-    block = math.ceil(count / MOST_CELLS)
+    block = math.ceil(count / MAX_CELLS)
     cells = math.ceil(count / block)
     pitch = min(22.0, SIDE / cells)
     side = cells * pitch
@@ -52,7 +52,7 @@ def scenes(diagram: Diagram, panels: Sequence[Panel], highlight: int | None) -> 
         scale.add_bar(scene, side + 18, 0)
         pictures.append(scene)
     notes = pictures[-1].notes
-    notes.append(overview.omissions(names=count > MOST_NAMES, delays=overview.delayed.any()))
+    notes.append(overview.omissions(names=count > MAX_NAMES, delays=overview.delayed.any()))
     notes.append("Rows and columns follow the network's order, inputs first and outputs last.")
     if block > 1:
         notes.append(f"A cell covers {block} × {block} units, and shows its link of largest size.")
@@ -81,14 +81,14 @@ def _ring(scene: Scene, centre: np.ndarray, pitch: float) -> None:
 def _add_axes(scene: Scene, overview: Overview, pitch: float, side: float, backward: bool) -> None:
     count = len(overview.units)
     ticks, names = list(range(1, count + 1)), []
-    if count <= MOST_NAMES:
+    if count <= MAX_NAMES:
         names = [name(overview.diagram, unit) for unit in overview.units]
     else:
         steps = MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(1, count)
         ticks = [1, *(int(tick) for tick in steps if 1 < tick <= count)]
     for tick in ticks:
         along, text = (tick - 0.5) * pitch, plain(f"{tick:,}")
-        size = 9.5 if count > MOST_NAMES else min(9.5, 0.78 * pitch)
+        size = 9.5 if count > MAX_NAMES else min(9.5, 0.78 * pitch)
         row = text
         if names and all(extent(own, size)[0] < pitch - 1 for own in names):
             row = text = names[tick - 1]

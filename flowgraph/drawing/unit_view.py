@@ -18,7 +18,7 @@ from flowgraph.drawing.scene import INK, PAPER, Label, Line, Scene, Shape
 from flowgraph.drawing.shading import BAR, Scale
 from flowgraph.drawing.text import extent
 
-MOST_ARROWS = 400
+MAX_ARROWS = 400
 _PAGE = np.array([700.0, 480.0])
 _T = np.linspace(0, 1, 17)[:, None]
 
@@ -81,7 +81,7 @@ def scenes(diagram: Diagram, panels: Sequence[Panel], pos: Positions | None) -> 
         for k, scale in enumerate(scales):
             scale.add_bar(scene, right + 18, top - k * (BAR + 40))
         pictures.append(scene)
-    bare = len(paths) > MOST_ARROWS
+    bare = len(paths) > MAX_ARROWS
     pictures[-1].notes.append(
         overview.omissions(names=unnamed, biases=diagram.stubs, arrowheads=bare)
     )
@@ -103,7 +103,7 @@ def _paths(at: np.ndarray, overview: Overview, radius: float) -> np.ndarray:
         return start + t * chord + 4 * t * (1 - t) * bow * left
 
     bow = least
-    if 0 < len(chord) <= MOST_ARROWS:
+    if 0 < len(chord) <= MAX_ARROWS:
         steps = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6])[:, None, None, None]
         bows = least + radius * np.where(least > 0, np.abs(steps), steps)
         distance, unit = KDTree(at).query(bowed(bows, np.linspace(0, 1, 120)[:, None]))
@@ -123,7 +123,7 @@ def _add_links(
         edge, path = int(overview.edges[k]), paths[k]
         color, width = scale.color(edge), thickest * (0.2 + 0.8 * scale.strength(edge))
         scene.lines.append(Line(path, color, width, bool(overview.delayed[k]), ("branch", edge)))
-        if len(paths) <= MOST_ARROWS:
+        if len(paths) <= MAX_ARROWS:
             place = 8 if (path[0] == path[-1]).all() else 11
             way = path[place + 1] - path[place - 1]
             size = min(5 + 1.8 * width, 2 + radius)

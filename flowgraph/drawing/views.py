@@ -18,7 +18,7 @@ View = Literal["auto", "branches", "units", "matrix"]
 # Units and links: the most for which a view is chosen, and the most that it will take.
 _CHOSEN = {"branches": (32, 150), "units": (250, 3_000)}
 _LIMITS = {"branches": (200, 1_000), "units": (20_000, 100_000)}
-_MOST_COLUMNS = 14  # of a signal-flow graph whose type can still be read on one page
+_MAX_COLUMNS = 14  # of a signal-flow graph whose type can still be read on one page
 
 
 def choose(diagram: Diagram, view: View, pos: Positions | None = None) -> View:
@@ -39,14 +39,14 @@ def choose(diagram: Diagram, view: View, pos: Positions | None = None) -> View:
         raise ValueError("a matrix has no use for pos: leave it out, or use view='units'")
     if view != "auto":
         return view
-    if fits(_CHOSEN["branches"]) and (pos is not None or _columns(diagram) <= _MOST_COLUMNS):
+    if fits(_CHOSEN["branches"]) and (pos is not None or _columns(diagram) <= _MAX_COLUMNS):
         return "branches"
     if pos is not None:
         return choose(diagram, "units")
     if fits(_LIMITS["units"]):
         overview = Overview(diagram)
         units, links = len(overview.units), len(overview.edges)
-    dense = links > max(unit_view.MOST_ARROWS, units**2 / 3)
+    dense = links > max(unit_view.MAX_ARROWS, units**2 / 3)
     return "units" if fits(_CHOSEN["units"]) and not dense else "matrix"
 
 
@@ -61,7 +61,7 @@ def labelled(diagram: Diagram, labels: bool | None) -> bool:
     if labels is not None:
         return labels
     written = [e for e in diagram.links if e not in diagram.boxed and not diagram.is_wire(e)]
-    return len(written) <= branch_view.MOST_LABELLED
+    return len(written) <= branch_view.MAX_LABELLED
 
 
 def scenes(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flowgraph.errors import FormatError
+from flowgraph.wiring import uncollected
 
 FilePath = str | os.PathLike[str]
 
@@ -24,15 +24,11 @@ MAX_BYTES = 2**31
 @contextmanager
 def reading(path: FilePath) -> Iterator[Any]:
     """The contents of a JSON file. A `FormatError` in the block is given the file's name."""
-    collecting = gc.isenabled()
-    gc.disable()  # its searches among millions of new objects would double the time
     try:
-        yield _parse(Path(path))
+        with uncollected():
+            yield _parse(Path(path))
     except FormatError as error:
         raise FormatError(f"cannot load {os.fspath(path)!r}: {error}") from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _parse(path: Path) -> Any:

@@ -12,7 +12,7 @@ from flowgraph.extras import require
 
 _FUNCTIONS = "exp", "log", "sin", "cos", "tan", "tanh"
 _LARGEST_POWER = 1000
-_MOST_BITS = 10_000
+_MAX_BITS = 10_000
 
 
 def split(expression: Any) -> tuple[Any, ...]:
@@ -46,7 +46,7 @@ def join(head: str, parts: list[Any]) -> Any:
             return sympy.Symbol(name, **facts)
         case "Rational", [int(numerator), int(denominator)] if denominator:
             return sympy.Rational(numerator, denominator)
-        case "Float", [float(number), int(bits)] if 0 < bits <= _MOST_BITS:
+        case "Float", [float(number), int(bits)] if 0 < bits <= _MAX_BITS:
             return sympy.Float(number, precision=bits)
         case "Pi", []:
             return sympy.pi

@@ -16,7 +16,7 @@ from flowgraph.training.rules import Adam
 
 _EPOCHS, _STEP, _DECAY = 150, 0.2, 1e-4
 _RIDGE = 1e-2  # added to a candidate's variance, so that a faint signal does not score well
-_MOST_PATTERNS = 4000
+_MAX_PATTERNS = 4000
 
 
 def layer(weights: np.ndarray, function: str | Nonlinearity = "identity") -> Network:
@@ -77,7 +77,7 @@ def best_candidate(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Train `count` candidates as one network, and return the best one's bias and gains."""
-    rows = rng.permutation(np.flatnonzero(curvature))[: max(_MOST_PATTERNS, 40 * features.shape[1])]
+    rows = rng.permutation(np.flatnonzero(curvature))[: max(_MAX_PATTERNS, 40 * features.shape[1])]
     features, shape = features[rows], (1 + features.shape[1], count)
     score = Correlation(features, errors[rows], curvature[rows])
     pool = compile(layer(rng.normal(size=shape) * 2 / np.sqrt(shape[0]), function))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost, curvature
+from flowgraph.costs import Cost, curvature_diagonal
 from flowgraph.data import Data
 from flowgraph.history import INTERRUPTED, Record, uninterrupted
 from flowgraph.network import Network
@@ -36,7 +36,7 @@ def cascade_correlation(
     cost: str | Cost | None = None,
     mask: ArrayLike | None = None,
     validation: Sequence[Any] | None = None,
-    units: int = 50,
+    hidden: int = 50,
     candidates: int = 32,
     function: str | Nonlinearity = "tanh",
     seed: int = 0,
@@ -58,7 +58,7 @@ def cascade_correlation(
     cost : str or Cost, optional
         By default "softmax" for one-hot targets, "logistic" for other targets that take only two
         values, and "quadratic" for the rest. The outputs are always on the scale of the targets.
-    units : int
+    hidden : int
         The most hidden units.
     candidates : int
         The size of the pool.
@@ -77,10 +77,10 @@ def cascade_correlation(
     >>> import flowgraph as fg
     >>> x = [[0, 0], [0, 1], [1, 0], [1, 1]]
     >>> grown = cascade_correlation(x, [0, 1, 1, 0])
-    >>> grown.units, fg.forward(grown.network, x).outputs.round().ravel().tolist()
+    >>> grown.hidden, fg.forward(grown.network, x).outputs.round().ravel().tolist()
     ([0, 1], [0.0, 1.0, 1.0, 0.0])
     """
-    check("units", units, WHOLE)
+    check("hidden", hidden, WHOLE)
     check("candidates", candidates, COUNT)
     check("seed", seed, WHOLE)
     nonlinearity(function)
@@ -103,7 +103,7 @@ def cascade_correlation(
                 record.reason = "the training set is fitted"
             elif fitted or count - record.kept >= _PATIENCE:
                 record.reason = "more units did not help"
-            elif count >= units:
+            elif count >= hidden:
                 record.reason = "the units ran out"
     except KeyboardInterrupt:
         if not record.size:
@@ -154,8 +154,7 @@ class _Stage:
         data, cost = self.sets[0], self.task.cost
         o = self.outputs(data)
         errors = score(cost, o, data.d, data.mask)[1]
-        diagonal, coupling = curvature(cost, o, data.d, data.mask)
-        own = np.maximum(diagonal - (0 if coupling is None else coupling**2), 0).mean(axis=1)
+        own = np.maximum(curvature_diagonal(cost, o, data.d, data.mask), 0).mean(axis=1)
         # A pattern that is confidently wrong has no curvature, and would outweigh all others.
         share = np.ones(len(o)) if data.mask is None else data.mask.mean(axis=1)
         own = own + share * (own.mean() / share.mean() or 1)

@@ -25,7 +25,7 @@ from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
 from flowgraph.training.loop import train
 from flowgraph.training.problem import read_sets
-from flowgraph.training.second_order import MOST_WEIGHTS
+from flowgraph.training.second_order import MAX_WEIGHTS
 
 _TOLERANCE = 0.1
 _EXACT = 1e-5  # a cost this far below that of a constant output is as good as 0
@@ -36,13 +36,13 @@ def prune(
     x: ArrayLike,
     d: ArrayLike,
     *,
+    cost: str | Cost = "quadratic",
+    mask: ArrayLike | None = None,
+    penalty: Penalty | None = None,
+    validation: Sequence[Any] | None = None,
     method: str | None = None,
     size: float | None = None,
     tolerance: float | None = None,
-    cost: str | Cost = "quadratic",
-    mask: ArrayLike | None = None,
-    validation: Sequence[Any] | None = None,
-    penalty: Penalty | None = None,
     epochs: int = 100,
     **options: Any,
 ) -> Record:
@@ -54,6 +54,9 @@ def prune(
 
     Parameters
     ----------
+    x, d, cost, mask, penalty, validation
+        As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
+        that the network was trained with, as measured from its gradient.
     method : {"magnitude", "skeletonization", "obd", "obs"}, optional
         Cut the smallest weights, whole hidden units, or by optimal brain damage or optimal brain
         surgeon. "obs" takes up to 5,000 free weights. The default is "obd" while the Hessian
@@ -63,9 +66,6 @@ def prune(
     tolerance : float, optional
         Take back any cut that leaves the cost more than this share above its first value. That is
         the validation cost, or else the training cost. Without `size`, the default is 0.1.
-    x, d, cost, mask, validation, penalty
-        As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
-        that the network was trained with, as measured from its gradient.
     epochs : int
         The most epochs after each cut. With 0 there is no training at all.
     **options
@@ -111,7 +111,7 @@ def prune(
             _note(record, stage)
         if record.size[-1] <= target:
             record.reason = "the size was reached" if size is not None else "no weight is left"
-        elif method == "skeletonization" and not record.units[-1]:
+        elif method == "skeletonization" and not record.hidden[-1]:
             record.reason = "no hidden unit is left"
         else:
             record.reason = "no further cut is tolerated"
@@ -154,9 +154,9 @@ def _check_options(
 ) -> None:
     if method not in (None, *METHODS):
         raise ValueError(f"method={method!r}: use one of {', '.join(METHODS)}")
-    if method == "obs" and count > MOST_WEIGHTS:
+    if method == "obs" and count > MAX_WEIGHTS:
         raise ValueError(
-            f"method='obs' takes up to {MOST_WEIGHTS:,} free weights, but the network has "
+            f"method='obs' takes up to {MAX_WEIGHTS:,} free weights, but the network has "
             f"{count:,}: use method='obd', at least down to that size"
         )
     for name in options.keys() - inspect.signature(train).parameters.keys():

@@ -12,13 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.data import Data
 from flowgraph.edits import delay_line, hidden_units
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.network import Network
-from flowgraph.patterns import chunks
-from flowgraph.snapshot import Snapshot
-from flowgraph.training.coordinates import fit_coordinates
+from flowgraph.training.coordinates import fit_coordinates, mean_powers, unit_biases
 from flowgraph.training.problem import Problem
 
 _DAMPING = 1e-6
@@ -42,15 +39,9 @@ class Subject:
         sources, targets = (
             np.array(ends)[wiring.free_edges] for ends in (wiring.sources, wiring.targets)
         )
-        alone = np.bincount(wiring.trained[1]) == 1
-        own = alone & np.isin(sources, [*wiring.biases])
-        own &= ~np.isin(wiring.free_edges, [*wiring.delays])
-        bias_of = np.full(len(wiring.nodes), -1)
-        bias_of[targets[own]] = np.flatnonzero(own)
-        absorbed = alone & ~problem.biases & (bias_of[targets] >= 0)
+        bias_of, _, absorbed = unit_biases(problem)
         nodes, index = np.unique(sources, return_inverse=True)
-        sums = np.sum(problem.patterns.map(_power_sums, problem.snapshot, nodes.tolist()), axis=0)
-        mean, square = sums[:, index] / problem.patterns.rows
+        mean, square = mean_powers(problem, nodes.tolist(), 2)[:, index]
         # For each weight: the bias that can stand in for it, and the part of its signal's mean
         # and of its power that the bias would take over.
         self.bias = np.where(absorbed, bias_of[targets], 0)
@@ -76,11 +67,6 @@ class Subject:
             places = wiring.free[[edge for node in line for edge in wiring.outgoing[node]]]
             groups.append(tuple(np.unique(places[places >= 0])))
         return [np.array(group) for group in dict.fromkeys(groups) if group]
-
-
-def _power_sums(snapshot: Snapshot, data: Data, nodes: list[int]) -> np.ndarray:
-    signals = (snapshot.observe(part, nodes) for part in chunks(data, len(nodes)))
-    return np.sum([[y.sum(axis=0), (y * y).sum(axis=0)] for y in signals], axis=0)
 
 
 Proposal = Callable[[int, int], Cut | None]

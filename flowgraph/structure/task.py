@@ -140,6 +140,5 @@ def _read(
     both: Any = read_sets(Snapshot.of(ports), training, validation, "quadratic")
     read = [patterns.data for patterns in both if patterns]
     for data in read:
-        if not all(np.isfinite(a).all() for a in (data.x, data.d, data.mask) if a is not None):
-            data.refuse_non_finite()
+        data.require_finite()
     return read

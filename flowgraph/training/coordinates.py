@@ -7,7 +7,6 @@ takes raw data. The same holds for the gains into a linear output.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,26 +48,23 @@ def fit_coordinates(problem: Problem) -> Coordinates:
     edges, place = wiring.trained
     source, target = sources[edges], targets[edges]
     is_bias, is_delay = problem.biases[place], np.isin(edges, [*wiring.delays])
-    alone = np.bincount(place)[place] == 1
 
     # What is known of a node's signal before training: it depends on no weight, or has a target.
     mean, spread, gain = np.zeros(len(wiring.nodes)), *np.ones((2, len(wiring.nodes)))
     moving = reachable(set(target.tolist()), wiring.targets, wiring.outgoing)
     fixed = sorted(set(source[~is_bias].tolist()) - moving)
     if fixed:
-        mean[fixed], spread[fixed] = _moments(problem, _signals, fixed)
+        mean[fixed], spread[fixed] = _moments(problem, fixed)
     target_spread, level = np.ones(len(wiring.outputs)), np.zeros(len(wiring.nodes))
     if problem.cost == "quadratic":
-        for k, (middle, width) in enumerate(zip(*_moments(problem, _targets, None))):
+        for k, (middle, width) in enumerate(zip(*_moments(problem, None))):
             if (total := _linear_sum(wiring, wiring.outputs[k])) is not None:
                 copies = _copies(wiring, total)
                 mean[copies], spread[copies] = middle, width
                 gain[total], level[total], target_spread[k] = width, middle, width
 
-    bias_of = np.full(len(wiring.nodes), -1)
-    own = is_bias & ~is_delay & alone
-    bias_of[target[own]] = place[own]
-    shifted = (bias_of[target] >= 0) & alone & ~is_bias
+    bias_of, own, shifted = unit_biases(problem)
+    own, shifted = own[place], shifted[place]
     size = np.where(shifted, spread[source], np.hypot(spread[source], mean[source]))
     reach = np.where(bias_of[target] >= 0, gain[target], np.hypot(gain[target], level[target]))
     scale = np.where(is_delay, spread[target], reach / np.where(is_bias, 1.0, size))
@@ -88,6 +84,21 @@ def fit_coordinates(problem: Problem) -> Coordinates:
         for node in wiring.inputs
     ]
     return Coordinates(pooled, offset, means, bias, target_spread, np.array(input_mean))
+
+
+def unit_biases(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where a bias can take up the mean of what a gain passes on. Neither may be tied.
+
+    For each node, the place of its bias or -1. Then for each free weight, whether it is such a
+    bias, and whether it is such a gain.
+    """
+    wiring = problem.snapshot.wiring
+    targets = np.array(wiring.targets, int)[wiring.free_edges]
+    alone = np.bincount(wiring.trained[1]) == 1
+    own = alone & problem.biases & ~np.isin(wiring.free_edges, [*wiring.delays])
+    bias_of = np.full(len(wiring.nodes), -1)
+    bias_of[targets[own]] = np.flatnonzero(own)
+    return bias_of, own, alone & ~problem.biases & (bias_of[targets] >= 0)
 
 
 def _linear_sum(wiring: Wiring, node: int) -> int | None:
@@ -117,42 +128,32 @@ def _copies(wiring: Wiring, node: int) -> list[int]:
     return nodes
 
 
-def _signals(snapshot: Snapshot, data: Data, nodes: list[int]) -> tuple[np.ndarray, Any]:
-    return snapshot.observe(data, nodes), True
-
-
-def _targets(snapshot: Snapshot, data: Data, _: None) -> tuple[Any, Any]:
-    return data.d, True if data.mask is None else data.mask > 0
-
-
-def _moments(
-    problem: Problem, read: Callable[..., Any], nodes: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the spread of some columns.
+def _moments(problem: Problem, nodes: list[int] | None) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the spread of some nodes' signals, or with None of the targets.
 
     The spread is the standard deviation, raised for a column with rare large values, which
     would otherwise saturate the units.
     """
-
-    def powers(centre: Any, highest: int) -> np.ndarray:
-        sums: Any = sum(
-            problem.patterns.map(_power_sums, problem.snapshot, read, nodes, centre, highest)
-        )
-        return sums[1:] / np.maximum(sums[0], 1)
-
-    (mean,) = powers(0.0, 1)
-    error, second, _, fourth = powers(mean, 4)
+    (mean,) = mean_powers(problem, nodes, 1)
+    error, second, _, fourth = mean_powers(problem, nodes, 4, mean)
     deviation = np.sqrt(np.maximum(second - error**2, 0))
     tails = np.where(np.isfinite(fourth) & (deviation > abs(error)), fourth / 3, 0) ** 0.25
     return mean + error, usable_spread(np.maximum(deviation, tails), mean, problem.snapshot.dtype)
 
 
-def _power_sums(
-    snapshot: Snapshot, data: Data, read: Callable[..., Any], nodes: Any, centre: Any, highest: int
-) -> Any:
+def mean_powers(
+    problem: Problem, nodes: list[int] | None, highest: int, centre: Any = 0.0
+) -> np.ndarray:
+    """The means of (y - centre)¹ to (y - centre)^highest at some nodes, or of the targets."""
+    sums: Any = sum(problem.patterns.map(_power_sums, problem.snapshot, nodes, highest, centre))
+    return sums[1:] / np.maximum(sums[0], 1)
+
+
+def _power_sums(snapshot: Snapshot, data: Data, nodes: Any, highest: int, centre: Any) -> Any:
     total: Any = 0
     for part in chunks(data, len(nodes or snapshot.wiring.outputs)):
-        values, present = read(snapshot, part, nodes)
+        values: Any = part.d if nodes is None else snapshot.observe(part, nodes)
+        present = part.mask > 0 if nodes is None and part.mask is not None else True
         power = np.ones(values.shape) * present
         values, sums = (values - centre) * power, [power.sum(axis=0)]
         for _ in range(highest):

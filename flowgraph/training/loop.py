@@ -22,7 +22,7 @@ from flowgraph.settings import COUNT, WHOLE, check
 from flowgraph.snapshot import Snapshot, totals
 from flowgraph.stopping import Patience, SlowProgress
 from flowgraph.training.automatic import Automatic
-from flowgraph.training.optimizer import Optimizer, Stop
+from flowgraph.training.optimizer import Optimizer, Stop, check_optimizer
 from flowgraph.training.problem import Point, Problem, read_sets
 from flowgraph.weights import random_weights
 
@@ -102,9 +102,9 @@ def train(
     snapshot = snapshot_of(net)
     window = 1 if rtrl and window is None else window
     _check_options(snapshot, optimizer, penalty, window)
-    counts = {"batch_size": batch_size, "window": window, "restarts": restarts}
-    for name, value in counts.items():
+    for name, value in ("batch_size", batch_size), ("window", window):
         check(name, 1 if value is None else value, COUNT)
+    check("restarts", restarts, COUNT)
     check("epochs", epochs or 0, WHOLE)
     check("seed", seed, WHOLE)
 
@@ -268,8 +268,8 @@ def _watchers(given: Any, name: str) -> list[Watcher]:
 def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any) -> None:
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight to train: add a trainable gain")
-    if not isinstance(optimizer, Optimizer | None):
-        raise ValueError(f"optimizer={optimizer!r}: give an object such as optimizers.Adam()")
+    if optimizer is not None:
+        check_optimizer("optimizer", optimizer)
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty={penalty!r}: give an object such as penalties.Exponential(0.1)")
     if window is not None and not snapshot.wiring.delays:

@@ -28,6 +28,11 @@ class Optimizer:
         return False
 
 
+def check_optimizer(name: str, value: object) -> None:
+    if not isinstance(value, Optimizer):
+        raise ValueError(f"{name}={value!r}: give an object such as optimizers.Adam()")
+
+
 def require_batch(optimizer: Optimizer, problem: Problem) -> None:
     name = type(optimizer).__name__
     if problem.batch_size is not None or problem.window is not None:

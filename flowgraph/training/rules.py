@@ -20,7 +20,7 @@ from flowgraph.errors import ConvergenceError
 from flowgraph.settings import COUNT, check, require
 from flowgraph.stopping import SlowProgress
 from flowgraph.training import passes
-from flowgraph.training.optimizer import Optimizer, Report, Stop
+from flowgraph.training.optimizer import Optimizer, Report, Stop, check_optimizer
 from flowgraph.training.problem import Point, Problem
 
 _DIVERGED = 1e6  # a cost this many times the first is taken back even without `Robust`
@@ -34,8 +34,8 @@ class Rule(Optimizer):
     ----------
     step : float
         The step size η.
-    decay : float
-        In epoch n, counted from 0, the step is η / (1 + decay·n) (section C1.2.3.2).
+    step_decay : float
+        In epoch n, counted from 0, the step is η / (1 + step_decay·n) (section C1.2.3.2).
     clip : float, optional
         Each gradient component is limited to ±clip (section C1.2.8.1).
 
@@ -52,14 +52,14 @@ class Rule(Optimizer):
 
     step: float
     _: KW_ONLY
-    decay: float = 0.0
+    step_decay: float = 0.0
     clip: float | None = None
 
     memory: ClassVar[tuple[str, ...]] = ()
     """Names of arrays in `state`. They start at zero, and return to it when a step is undone."""
 
     def __post_init__(self) -> None:
-        require(self, step="0 < x", decay="0 <= x")
+        require(self, step="0 < x", step_decay="0 <= x")
         if self.clip is not None:
             require(self, clip="0 < x")
 
@@ -117,8 +117,8 @@ class Rule(Optimizer):
             else:
                 point, state.step = best, state.step * (robust.reduction if robust else 0.5)
                 self._forget(state)
-            if self.decay:
-                state.step = state.step * (1 - self.decay / (1 + self.decay * epoch))
+            if self.step_decay:
+                state.step = state.step * (1 - self.step_decay / (1 + self.step_decay * epoch))
             report(point)
 
     def _forget(self, state: Any) -> None:
@@ -266,6 +266,7 @@ class Robust(Optimizer):
     tolerance: float | None = None
 
     def __post_init__(self) -> None:
+        check_optimizer("optimizer", self.optimizer)
         require(self, reduction="0 < x < 1")
         check("tolerance", self.tolerance or 0, "0 <= x")
 
@@ -287,6 +288,10 @@ class ThenBatch(Optimizer):
     first: Optimizer
     then: Optimizer
     when: SlowProgress = SlowProgress(0.05, 5)  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        check_optimizer("first", self.first)
+        check_optimizer("then", self.then)
 
     def minimize(self, problem: Problem, start: Point, report: Report) -> None:
         size = problem.batch_size or (None if problem.window else 1)

@@ -14,7 +14,7 @@ from flowgraph.settings import COUNT, require
 from flowgraph.training.optimizer import Optimizer, Report, require_batch
 from flowgraph.training.problem import Point, Problem
 
-MOST_WEIGHTS = 5000
+MAX_WEIGHTS = 5000
 """The most free weights for a method that holds a matrix of weights by weights."""
 
 
@@ -72,9 +72,9 @@ class LevenbergMarquardt(Optimizer):
         from scipy import linalg
 
         require_batch(self, problem)
-        if len(start.weights) > MOST_WEIGHTS:
+        if len(start.weights) > MAX_WEIGHTS:
             raise ValueError(
-                f"LevenbergMarquardt takes up to {MOST_WEIGHTS:,} free weights, but the network "
+                f"LevenbergMarquardt takes up to {MAX_WEIGHTS:,} free weights, but the network "
                 f"has {len(start.weights):,}: use LBFGS"
             )
         point, damping = problem.evaluate(start.weights), self.damping
