@@ -55,6 +55,8 @@ def check_gradient(
     >>> check_gradient(fg.layered([2, 3, 1]), [[0.5, -1.0]], [[0.3]]).error < 1e-8
     True
     """
+    if cost == "given":
+        raise ValueError("cost='given' has no value to take differences of: use any other cost")
     check("tolerance", tolerance, "0 < x")
     check("seed", seed, WHOLE)
     try:

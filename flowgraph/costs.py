@@ -132,7 +132,9 @@ def curvature(cost: str | Cost, o: np.ndarray, d: Any, mask: Any) -> tuple[np.nd
         p = np.exp(o - o.max(axis=1, keepdims=True))
         p, mass = p / p.sum(axis=1, keepdims=True), (weight * d).sum(axis=1, keepdims=True)
         return mass * p, np.sqrt(mass) * p
-    return weight * (nonlinearity("logistic").slope(o) if cost == "logistic" else 2), None
+    if cost == "logistic":
+        return weight * nonlinearity("logistic").slope(o), None
+    return weight * (0 if cost == "given" else 2), None
 
 
 def curvature_diagonal(cost: str | Cost, o: np.ndarray, d: Any, mask: Any) -> np.ndarray:

@@ -111,6 +111,8 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
         raise NotFoundError(f"the network has no unit {unit!r}: see hidden_units(net)")
     if not _is_inner(net, unit):
         raise NetworkError(f"{unit!r} is an input, an output or the bias: choose a hidden unit")
+    if owners := [v for v in net[unit] if unit == (v, "sum")]:
+        raise NetworkError(f"{unit!r} is the sum of the unit {owners[0]!r}: choose a hidden unit")
     if any(net.nodes[v].get("product") for node in delay_line(net, unit) for v in net[node]):
         raise NetworkError(f"{unit!r} is a factor of a product: remove that product first")
     line, total, sequential = delay_line(net, unit), net.sum_of(unit), net.sequential

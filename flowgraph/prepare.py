@@ -137,4 +137,6 @@ def split(
 def _take(values: Any, rows: np.ndarray) -> Any:
     if isinstance(values, list | tuple | range):
         return [values[row] for row in rows]
+    if hasattr(values, "tocsr"):
+        return values.tocsr()[rows]
     return getattr(values, "iloc", values)[rows]

@@ -16,7 +16,7 @@ from flowgraph.branches import BIAS, Node
 from flowgraph.building import set_ports
 from flowgraph.data import numbers
 from flowgraph.errors import NetworkError
-from flowgraph.network import Network, require_node
+from flowgraph.network import Network, require_network, require_node
 from flowgraph.settings import Whole, check
 
 __all__ = ["add_polynomial", "add_radial", "add_softmax"]
@@ -90,6 +90,7 @@ def add_softmax(net: Network, logits: Sequence[Node] | None = None) -> list[Node
     >>> float(fg.forward(net, [1e4, -1e4]).outputs.sum().round(9))
     1.0
     """
+    require_network(net)
     sources = net.outputs if logits is None else list(logits)
     parts = "gap", "log total", "log probability", "probability"
     _check_names(net, sources, [(source, part) for source in sources for part in parts])

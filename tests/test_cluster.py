@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import flowgraph as fg
+from flowgraph.patterns import read_patterns
+from flowgraph.snapshot import Snapshot
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -56,15 +58,15 @@ def test_training_equals_the_local_one(client, optimizer):
 
 
 def test_a_selection_and_an_error_count_patterns_across_blocks():
-    program, items = fg.compile(fg.layered([4, 2])), np.array([0, 69, 70, 299])
-    patterns = program.patterns(da.from_array(X, chunks=(70, 4)), D, None, "quadratic")
+    snapshot, items = Snapshot.of(fg.layered([4, 2])), np.array([0, 69, 70, 299])
+    patterns = read_patterns(snapshot, da.from_array(X, chunks=(70, 4)), D, None, "quadratic")
     assert_allclose(
-        np.vstack(patterns.select(items).map(lambda _, data: data.x, program)), X[items]
+        np.vstack(patterns.select(items).map(lambda _, data: data.x, snapshot)), X[items]
     )
     bad = X.copy()
     bad[201, 2] = np.nan
     with pytest.raises(ValueError, match="x holds nan at pattern 201, column 2"):
-        program.gradient(da.from_array(bad, chunks=(70, 4)), D)
+        fg.gradient(fg.layered([4, 2]), da.from_array(bad, chunks=(70, 4)), D)
 
 
 def test_a_worker_killed_during_training_changes_nothing(client):
@@ -100,3 +102,13 @@ def test_restarts_and_grid_search_run_on_the_cluster(client):
         remote = run()
     for got, expected in zip(remote, run()):
         assert_allclose(got, expected, rtol=1e-6)
+
+
+def test_pruning_equals_the_local_one_and_growth_is_refused():
+    net, remote = fg.layered([4, 2, 2]), (da.from_array(X), da.from_array(D))
+    fg.train(net, X, D, epochs=5)
+    there, here = (fg.prune(net, *data, size=0.8, epochs=2) for data in (remote, (X, D)))
+    assert there.size == here.size and len(here.size) > 2
+    assert_allclose(there.network.weights, here.network.weights, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"in memory: pass x.compute\(\)"):
+        fg.cascade_correlation(*remote)

@@ -73,3 +73,8 @@ def test_a_cost_that_couples_patterns():
 def test_bad_costs_and_masks(options, message):
     with pytest.raises(ValueError, match=message):
         fg.gradient(fg.layered([1, 1]), [1, 2], [1, -1], **options)
+
+
+def test_given_errors_have_no_cost_to_check_the_gradient_against():
+    with pytest.raises(ValueError, match="cost='given' has no value"):
+        fg.check_gradient(fg.layered([1, 1]), [1.0], [1.0], cost="given")

@@ -180,3 +180,26 @@ def test_the_curvature_penalty():
         net, x, x + 0.3 * (-1) ** np.arange(9), penalty=fg.penalties.Curvature(100), epochs=200
     )
     assert abs(np.diff(fg.forward(net, x).outputs.ravel(), 2)).max() < 1e-2
+
+
+def test_given_errors_have_no_curvature_of_their_own():
+    program, x = fg.compile(fg.layered([2, 3, 2])), np.random.default_rng(0).normal(size=(5, 2))
+    v = np.ones(len(program.weights))
+    product = program.hessian_vector(x, x, v, cost="given")
+    assert_allclose(product, differenced(program, x, x, v, cost="given"), atol=1e-6)
+
+
+def test_real_time_learning_gives_the_state_and_names_bad_data_as_the_gradient_does():
+    net, x = fg.topologies.fully_recurrent(1, 2, 1), np.ones((2, 3, 1))
+    assert_allclose(fg.derivatives.rtrl(net, x, x).state, fg.gradient(net, x, x).state)
+    bad = x.copy()
+    bad[1, 2] = np.nan
+    with pytest.raises(ValueError, match="d holds nan at sequence 1, step 2"):
+        fg.derivatives.rtrl(net, x, bad)
+    with pytest.raises(ValueError, match="x holds nan at sequence 1, step 2"):
+        fg.derivatives.jacobian(net, bad)
+
+
+def test_only_a_linear_network_is_joined():
+    with pytest.raises(fg.NetworkError, match="is not from linearize"):
+        join(net := fg.layered([1, 1]), net)

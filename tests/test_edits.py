@@ -158,3 +158,10 @@ def test_the_summary_applies_the_rule_of_thumb(patterns, words):
 def test_the_summary_takes_a_number_of_patterns(patterns):
     with pytest.raises(ValueError, match="give their number"):
         fg.layered([3, 1]).summary(patterns)
+
+
+def test_a_units_sum_is_not_removed_in_its_place():
+    net = fg.layered([1, 1, 1])
+    with pytest.raises(fg.NetworkError, match="is the sum of the unit 'o1'"):
+        edits.remove_unit(net, net.sum_of("o1"))
+    oracle.same_graph(net, fg.layered([1, 1, 1]))

@@ -265,3 +265,10 @@ def test_a_damaged_file_gives_a_clear_error_or_a_sound_network(path, document):
     else:
         assert "malformed" not in str(net)
         fg.save(net, path)
+
+
+def test_derivatives_of_built_in_nonlinearities_are_built_in_too(path):
+    net = fg.layered([1, 2, 1])
+    both = fg.derivatives.join(net, fg.transpose(fg.linearize(net)))
+    for derived in both, fg.linearize(both):
+        same_graph(reloaded(derived, path), derived)

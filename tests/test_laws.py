@@ -146,3 +146,9 @@ def test_check_gradient_passes(problem):
 @given(networks(linear=True))
 def test_a_linear_network_transposes_as_it_is(net):
     oracle.same_graph(fg.transpose(fg.transpose(net)), net)
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_errors_have_the_shape_of_the_signals_for_a_single_pattern(outputs):
+    run = fg.backpropagate(fg.layered([2, 2, outputs]), [0.5, 1.0], np.ones(outputs))
+    assert run.errors["h1"].shape == run.signals["h1"].shape == ()

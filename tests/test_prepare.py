@@ -7,6 +7,7 @@ import oracle
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.sparse import coo_matrix
 from scipy.special import softmax
 
 import flowgraph as fg
@@ -93,3 +94,9 @@ def test_a_radial_unit_learns_its_centre_and_width():
     x = np.random.default_rng(0).normal(size=(100, 2))
     fg.train(net, x, np.exp(-((x - [0.5, -0.3]) ** 2).sum(axis=1) / 4))
     assert_allclose(sorted(abs(net.weights)), [0.3, 0.5, 0.5], atol=1e-5)
+
+
+def test_a_sparse_matrix_is_split_like_an_array():
+    x = np.eye(10)
+    for (a, _), (b, _) in zip(*(fg.prepare.split(m, x) for m in (x, coo_matrix(x)))):
+        assert_array_equal(a, b.toarray())

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -70,3 +71,10 @@ NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
 def test_bad_requests_are_explained(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_frame_goes_by_its_names():
+    net, frame = fg.layered([2, 2, 1]), pd.DataFrame({"x2": [0.5], "x1": [-1.0]})
+    o = fg.forward(net, [-1.0, 0.5]).outputs.item()
+    assert proof(net, frame, ("x1", "h1")).o == pytest.approx(o)
+    assert fg.analysis.stable_states(net, frame).outputs.item() == pytest.approx(o)

@@ -193,3 +193,11 @@ def test_the_surgeon_refuses_a_large_network_and_names_the_alternative():
 def test_bad_arguments_are_named(trained, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fg.prune(trained, **dict(zip("xd", teacher(10))) | options)
+
+
+def test_a_gain_that_varies_can_go_with_its_unit():
+    x, net = np.linspace(-1, 1, 20), oracle.build("x", "y", ("x", "y", 2.0), ("a", "y", 1e-3))
+    net.add_gain("x", "a", np.cos(9 * x))
+    pruned = fg.prune(net, x, 2 * x, size=1, epochs=0)
+    assert "a" not in pruned.network
+    assert pruned.cost[-1] == fg.gradient(pruned.network, x, 2 * x).cost == 0

@@ -198,3 +198,26 @@ def test_users_can_write_rules_penalties_and_optimizers():
 def test_settings_out_of_range(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_built_in_rules_and_penalties_update_in_compiled_code(monkeypatch):
+    monkeypatch.setattr("flowgraph.data.Data.batches", None)  # which the way through Python needs
+    assert steps(GradientDescent(0.25), 1, start=1, penalty=Exponential(1), batch_size=1) == [1]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Robust(Adam), "optimizer=.*give an object"),
+        (lambda: ThenBatch(Adam(), "LBFGS"), "then='LBFGS'"),
+        (lambda: fg.stopping.CostBelow("low"), "limit='low'"),
+        (lambda: fg.stopping.ErrorBelow(-1), "limit=-1"),
+        (lambda: fg.layered([1, 1], seed=1.5), "seed=1.5"),
+        (lambda: fg.compile(fg.layered([1, 1]), tolerance="fine"), "tolerance='fine'"),
+        (lambda: fg.prepare.split([1], [1], np.nan), "training=nan"),
+        (lambda: steps(Adam(), 1, restarts=None), "restarts=None"),
+    ],
+)
+def test_settings_of_the_wrong_kind(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

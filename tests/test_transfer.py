@@ -309,3 +309,8 @@ def test_masons_rule_says_what_is_wrong():
         mason(net, "q")
     with pytest.raises(fg.NetworkError, match="loops through 'c'"):
         mason(net, "a")
+
+
+def test_masons_rule_names_a_singular_loop_that_no_output_hears():
+    with pytest.raises(fg.NetworkError, match="the loops through 'a' return"):
+        mason(build("x", "y", ("x", "y", 2), ("y", "a", 1), ("a", "a", 1)))

@@ -247,9 +247,8 @@ def checked_tau(tau: PerNode, nodes: list[Node]) -> np.ndarray:
 
 def one_pattern(net: Network, x: ArrayLike) -> np.ndarray:
     """A single pattern as a table of one row, whether or not it came as one."""
-    pattern, count = np.array(x, float, ndmin=2), len(net.inputs)
-    if pattern.shape != (1, count):
-        raise ValueError(f"x has shape {np.shape(x)}: give one pattern, of {count} inputs")
+    if len(pattern := input_rows(net, x)) != 1:
+        raise ValueError(f"x has {len(pattern)} patterns: give one pattern")
     return pattern
 
 

@@ -124,6 +124,7 @@ def mason(net: Network, source: Node = None, target: Node = None, *, limit: int 
         for terms in products
     )
     if (determinant.expand() if hasattr(determinant, "expand") else determinant) == 0:
+        equations.edges = list(range(len(gains)))  # Δ also has the loops that no output hears
         raise equations.singular()
     forward = [Path(named(path), along(path), c) for path, c in zip(paths, cofactors)]
     return Mason(

@@ -63,7 +63,8 @@ def rtrl(
     snapshot = Snapshot.of(net)
     data = snapshot.read(x, d, mask, cost)
     value, vector = RealTime(cost).advance(snapshot, data, np.ones(data.count, bool))
-    return Gradient(value, vector, None, snapshot.wiring, None)
+    snapshot.observe(data, None, final := snapshot.new_state(data))
+    return Gradient(value, vector, final, snapshot.wiring, None)
 
 
 def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:
@@ -104,6 +105,7 @@ def _blocks(
 ) -> Iterator[Block]:
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight: add a trainable gain")
+    data.require_finite()  # the engine sees only pieces, so it would name the wrong place
     if not snapshot.wiring.delays:
         return _by_transposing(snapshot, data, cost)
     return _by_linearizing(snapshot, data, cost, states or [None] * data.count)

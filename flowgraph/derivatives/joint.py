@@ -12,7 +12,7 @@ from flowgraph.branches import Cofactor, Node, Slope, varies
 from flowgraph.building import set_ports
 from flowgraph.errors import NetworkError
 from flowgraph.labelled import labelled
-from flowgraph.network import Network
+from flowgraph.network import Network, require_network
 from flowgraph.snapshot import Snapshot
 from flowgraph.transforms import linearize
 from flowgraph.wiring import Gains, Wiring, read
@@ -35,6 +35,8 @@ def join(net: Network, linear: Network, tag: str = "twin") -> Network:
     >>> fg.forward(both, [3.0, 1.0]).outputs  # y, and dy/dx
     array([9., 6.])
     """
+    require_network(net)
+    require_network(linear)
     turned = linear.graph.get("transposed", False) != net.graph.get("transposed", False)
     if turned and net.sequential:
         raise NetworkError(
@@ -48,9 +50,8 @@ def join(net: Network, linear: Network, tag: str = "twin") -> Network:
         joint.add_node((node, tag), **{"lags": True} if marks.get("lags") else {})
     for u, v, branch in linear.edges.data():
         gain, original = branch.get("weight"), joint.get_edge_data(*(v, u) if turned else (u, v))
-        if original is None or (
-            varies(gain) and isinstance(gain, np.ndarray) and "weight" not in original
-        ):
+        numbers = varies(gain) and isinstance(gain, np.ndarray)
+        if original is None or "function" in branch or (numbers and "weight" not in original):
             raise NetworkError(f"branch {u!r} -> {v!r} is not from linearize(net) without signals")
         if isinstance(gain, Slope | Cofactor):
             product = (u, v, tag)

@@ -6,6 +6,7 @@ with one key, which says what it is.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import reprlib
 from fractions import Fraction
@@ -16,7 +17,7 @@ import numpy as np
 from flowgraph.branches import BIAS, Cofactor, Slope
 from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files import expressions
-from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+from flowgraph.nonlinearities import Nonlinearity, nonlinearity
 
 MAX_DEPTH = 64
 """How deeply a name or an attribute may be nested."""
@@ -80,8 +81,9 @@ def encode(value: Any, functions: dict[str, Nonlinearity], depth: int = 0) -> An
 
 
 def _encode_function(function: Nonlinearity, functions: dict[str, Nonlinearity]) -> Any:
-    if NONLINEARITIES.get(function.name) is function:
-        return {"builtin": function.name}
+    with contextlib.suppress(NetworkError):
+        if nonlinearity(function.name) == function:
+            return {"builtin": function.name}
     if functions.setdefault(function.name, function) != function:
         raise NetworkError(f"two different nonlinearities are named {function.name!r}: rename one")
     return {"custom": function.name}
@@ -126,8 +128,8 @@ def _build(tag: str, content: Any, functions: dict[str, Nonlinearity]) -> Any:
         case "cofactor", (tuple(factors), bool(backwards)):
             hash(factors)
             return Cofactor(factors, time_reversed=backwards)
-        case "builtin", str() if content in NONLINEARITIES:
-            return NONLINEARITIES[content]
+        case "builtin", str():
+            return nonlinearity(content)
         case "custom", str():
             if content not in functions:
                 raise FormatError(

@@ -24,7 +24,6 @@ from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
 from flowgraph.training.loop import train
-from flowgraph.training.problem import read_sets
 from flowgraph.training.second_order import MAX_WEIGHTS
 
 _TOLERANCE = 0.1
@@ -84,12 +83,10 @@ def prune(
     >>> {u: round(w, 6) for u, _, w in pruned.in_edges(pruned.sum_of("o1"), "weight")}
     {'x2': 3.0, 'x4': -1.0}
     """
-    snapshot = Snapshot.of(net)
-    count = len(snapshot.wiring.free_edges)
+    count = len(Snapshot.of(net).weights)
     target = _target(size, count)
     _check_options(method, count, tolerance, epochs, options)
-    patterns, held = read_sets(snapshot, (x, d, mask), validation, cost)
-    job = Retraining(x, d, cost, mask, validation, penalty, options, patterns, held)
+    job = Retraining(x, d, cost, mask, validation, penalty, options)
 
     record = Record(net := net.copy())
     try:
@@ -99,7 +96,7 @@ def prune(
     _note(record, whole := Stage(net, job.problem(net)))
     if record.reason:
         return record
-    if held is not None and whole.costs[-1] == math.inf:
+    if (held := whole.problem.validation) is not None and whole.costs[-1] == math.inf:
         held.map(totals, whole.problem.snapshot, cost, False, True)
         raise NumericalError("the validation cost overflows: scale that data down")
     if size is None and tolerance is None:

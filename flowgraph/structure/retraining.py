@@ -11,12 +11,11 @@ from flowgraph.branches import Edge
 from flowgraph.costs import Cost
 from flowgraph.history import uninterrupted
 from flowgraph.network import Network
-from flowgraph.patterns import Patterns
 from flowgraph.penalties import Exponential, Penalty
 from flowgraph.snapshot import Snapshot
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.loop import hurried, train
-from flowgraph.training.problem import Problem
+from flowgraph.training.problem import Problem, read_sets
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,6 @@ class Retraining:
     validation: Any
     penalty: Penalty | None
     options: dict[str, Any]
-    patterns: Patterns
-    held: Patterns | None
     decay: dict[Edge, float] = field(default_factory=dict)
 
     def problem(self, net: Network) -> Problem:
@@ -67,10 +64,11 @@ class Retraining:
         if self.decay:
             edges = map(snapshot.wiring.edge, snapshot.wiring.free_edges)
             penalty = _Decay(1.0, np.array([self.decay.get(edge, 0.0) for edge in edges]))
+        # Data is read for one wiring, and a cut changes that.
+        training = self.x, self.d, self.mask
+        patterns, held = read_sets(snapshot, training, self.validation, self.cost)
         # A cut that leaves a loop barely stable must fail, or retraining would crawl.
-        return hurried(
-            Problem(snapshot, self.patterns, self.cost, penalty, self.held), snapshot.weights
-        )
+        return hurried(Problem(snapshot, patterns, self.cost, penalty, held), snapshot.weights)
 
     def keeping_decay(self, net: Network) -> Retraining:
         """Only the default optimizer adds decay unasked, and only in batch mode."""
@@ -83,10 +81,6 @@ class Retraining:
     def train(self, net: Network, epochs: int | None) -> None:
         problem = self.problem(net)
         if len(problem.biases):
-            shared: dict[str, Any] = {
-                "cost": self.cost,
-                "mask": self.mask,
-                "validation": self.validation,
-            }
-            shared |= {"penalty": problem.penalty, "epochs": epochs}
-            uninterrupted(train(net, self.x, self.d, **shared, **self.options))
+            options: dict[str, Any] = {"cost": self.cost, "mask": self.mask, "epochs": epochs}
+            options |= {"penalty": problem.penalty, "validation": self.validation}
+            uninterrupted(train(net, self.x, self.d, **options, **self.options))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
+from flowgraph.cluster import on_cluster
 from flowgraph.costs import Cost, check_targets
 from flowgraph.data import Data, numbers
 from flowgraph.network import Network
@@ -47,6 +48,8 @@ class Task:
 
     @staticmethod
     def of(x: Any, d: Any, mask: Any, validation: Any, cost: str | Cost | None) -> Task:
+        if any(map(on_cluster, [x, *(validation if isinstance(validation, tuple | list) else ())])):
+            raise ValueError("cascade-correlation is for arrays in memory: pass x.compute()")
         inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", getattr(x, "columns", []))
         sets = _read(inputs, outputs, (x, d, mask), validation)
         data, width = sets[0], len(outputs)
