@@ -10,13 +10,12 @@ backward must stay on and those for going forward off, until a touch on the tail
 Only the wiring is the worm's: the weights are learned, and the units are not models of neurons.
 """
 
-import argparse
-
 import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 
 TOUCHED = {"head": ["ALML", "ALMR", "AVM"], "tail": ["PLML", "PLMR"]}
@@ -110,12 +109,8 @@ def stand_in():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("path", nargs="?", help="herm_full_edgelist.csv")
-    source.add_argument("--quick", action="store_true", help="use a small synthetic stand-in")
-    args = parser.parse_args()
-    graph = wiring(stand_in() if args.quick else pd.read_csv(args.path))
+    options = _options.parser(__doc__, data="herm_full_edgelist.csv").parse_args()
+    graph = wiring(stand_in() if options.quick else pd.read_csv(options.path))
     motors = sorted(name for name in graph if name[:2] in BACKWARD + FORWARD)
     signs = np.array([1 if name[:2] in FORWARD else -1 for name in motors])
     print(f"{len(graph)} neurons, {graph.size()} links, {len(motors)} motor neurons as outputs")
@@ -123,7 +118,7 @@ def main():
     # The test sequences are new, and over three times as long as those trained on.
     x, direction, scored = touches(np.random.default_rng(100), 100, 200)
     runs = []
-    for seed in range(1 if args.quick else 5):
+    for seed in range(1 if options.quick else 5):
         net = trained(graph, motors, signs, seed, epochs=150)
         right = fg.forward(net, x).outputs * signs * direction[..., None] > 0
         runs.append((right[scored].mean(), seed, net))

@@ -3,14 +3,12 @@
 python examples/chapter_problems.py [--quick]
 """
 
-import sys
-
 import numpy as np
 
+import _options
 import flowgraph as fg
 from flowgraph.optimizers import AdaptiveSteps, GradientDescent, Momentum, Robust
 
-SEEDS = range(2 if "--quick" in sys.argv else 100)
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], fg.prepare.soft_targets([[0], [1], [1], [0]])
 ENCODER = np.eye(4), fg.prepare.soft_targets(np.eye(4))
 # Each with its layers, whether it has shortcuts, its data, and the error that counts as solved.
@@ -43,12 +41,13 @@ def median_epochs(runs):
 
 
 if __name__ == "__main__":
+    seeds = range(2 if _options.parser(__doc__).parse_args().quick else 100)
     recipe = Robust(AdaptiveSteps())
     methods = {"default": None, "robust adaptive steps": recipe}
-    table("Solved", methods, SEEDS, lambda runs: f"{np.isfinite(runs).mean():.0%}")
+    table("Solved", methods, seeds, lambda runs: f"{np.isfinite(runs).mean():.0%}")
 
     methods = {f"plain descent, step {step}": GradientDescent(step) for step in (0.1, 1, 3)}
     methods |= {f"momentum, step {step}": Momentum(step) for step in (0.1, 1, 3)}
     for step in 1e-5, 1e-3, 0.1, 10:
         methods[f"robust adaptive steps, from {step:g}"] = Robust(AdaptiveSteps(step))
-    table("Median epochs (solved)", methods, SEEDS[: max(1, len(SEEDS) // 4)], median_epochs)
+    table("Median epochs (solved)", methods, seeds[: max(1, len(seeds) // 4)], median_epochs)

@@ -4,20 +4,19 @@ Each cell is the median over seeds of the test error, and of the seconds taken. 
 share of wrong classes, or else the squared error as a share of the targets' variance. The default
 gets the raw data. The others get inputs and targets that are normalised for them.
 
-    python examples/default_optimizer.py [--quick] [problem ...]
+    python examples/default_optimizer.py [--quick] [--problem NAME]
 """
 
 import itertools
-import sys
 import time
 
 import numpy as np
 from sklearn import datasets
 
+import _options
 import flowgraph as fg
 from flowgraph.optimizers import LBFGS, Adam, AdaptiveSteps, Robust, ScaledConjugateGradient
 
-QUICK = "--quick" in sys.argv
 OTHERS = {
     "chapter": {"optimizer": Robust(AdaptiveSteps())},
     "Adam": {"optimizer": Adam(0.003), "batch_size": 64, "epochs": 100},
@@ -107,12 +106,14 @@ def attempt(problem, seed, options):
 
 
 if __name__ == "__main__":
-    names = [name for name in sys.argv[1:] if name in PROBLEMS]
+    parser = _options.parser(__doc__)
+    parser.add_argument("--problem", action="append", choices=PROBLEMS, help="by default, all")
+    asked = parser.parse_args()
     print("| Problem | default | " + " | ".join(OTHERS) + " |")
-    for name in names or (["xor", "ten points"] if QUICK else PROBLEMS):
+    for name in asked.problem or (["xor", "ten points"] if asked.quick else PROBLEMS):
         cells = []
         for options in {}, *OTHERS.values():
-            seeds = range(1 if QUICK or "100k" in name else 5)
+            seeds = range(1 if asked.quick or "100k" in name else 5)
             error, seconds = np.median([attempt(PROBLEMS[name], s, options) for s in seeds], axis=0)
             cells.append(f"{error:.2g} in {seconds:.2g} s")
         print(f"| {name} | " + " | ".join(cells) + " |", flush=True)

@@ -5,7 +5,6 @@ Run `python examples/gallery.py [folder]`. The folder is docs/figures by default
 """
 
 import itertools
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+import _options
 import flowgraph as fg
 
 X, D = [[0, 0], [0, 1], [1, 0], [1, 1]], [[-0.8], [0.8], [0.8], [-0.8]]
@@ -118,6 +118,8 @@ def main(folder: Path, quick: bool = False) -> None:
 
 
 if __name__ == "__main__":
-    quick = "--quick" in sys.argv
-    default = Path() if quick else Path(__file__).parent.parent / "docs/figures"
-    main(next((Path(name) for name in sys.argv[1:] if name != "--quick"), default), quick)
+    parser = _options.parser(__doc__)
+    parser.add_argument("folder", nargs="?", type=Path)
+    options = parser.parse_args()
+    default = Path() if options.quick else Path(__file__).parent.parent / "docs/figures"
+    main(options.folder or default, options.quick)

@@ -7,7 +7,6 @@ repository: https://archive.ics.uci.edu/dataset/70/monk+s+problems. Without it, 
 same sizes are drawn from the problems' rules. The test set is all 432 patterns either way.
 """
 
-import argparse
 import itertools
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import networkx as nx
 import numpy as np
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 from flowgraph.drawing import layout
 
@@ -59,15 +59,14 @@ def run(problem, train, seed):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = _options.parser(__doc__)
     parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--quick", action="store_true", help="one seed instead of ten")
-    arguments = parser.parse_args()
+    options = parser.parse_args()
     figure = Figure(figsize=(11, 8), layout="constrained")
     print("Medians   weights before, after   test accuracy before, after")
     for problem, axes in zip(PROBLEMS, figure.subplots(2, 3).T):
-        train, test = load(problem, arguments.folder)
-        pairs = [run(problem, train, seed) for seed in range(1 if arguments.quick else 10)]
+        train, test = load(problem, options.folder)
+        pairs = [run(problem, train, seed) for seed in range(1 if options.quick else 10)]
         sizes = np.median([[len(net.weights) for net in pair] for pair in pairs], axis=0)
         right = np.median([[accuracy(net, *test) for net in pair] for pair in pairs], axis=0)
         print(f"MONK {problem} {sizes[0]:17g} {sizes[1]:6g} {right[0]:21.1f}% {right[1]:5.1f}%")

@@ -4,7 +4,6 @@ The task is to fit sin(3a)·b on the square from -1 to 1. Both runs score a geno
 in one call. The second first trains it for a few epochs, and writes the weights back.
 """
 
-import argparse
 import random
 import re
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+import _options
 import flowgraph as fg
 from flowgraph.extras import require
 from flowgraph.interop.neat import from_genome, write_back
@@ -145,8 +145,7 @@ def time_batches(inputs, outputs, generations):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="run only a few generations")
+    parser = _options.parser(__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--time", action="store_true", help="time batch evaluation instead")
     options = parser.parse_args()

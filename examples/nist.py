@@ -9,10 +9,10 @@ two starting points and certified parameters. `--figure` draws the graphs into n
 
 import re
 import sys
-from pathlib import Path
 
 import numpy as np
 
+import _options
 import flowgraph as fg
 
 
@@ -94,20 +94,21 @@ def read(path):
 
 
 if __name__ == "__main__":
-    if "--quick" in sys.argv:
+    parser = _options.parser(__doc__, data="the folder with the files")
+    parser.add_argument("--figure", action="store_true", help="draw the graphs")
+    options = parser.parse_args()
+    if options.quick:
         x = np.linspace(1, 9, 9)
         print(f"{digits(saturation, x, 5 * (1 - np.exp(-x / 3)), [1, 1], [5, 1 / 3]):.1f} digits")
         sys.exit()
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     fitted = {}
     print("| Model | Digits from start 1 | from start 2 |")
     for name, model in MODELS.items():
-        x, y, starts, certified = read(Path(sys.argv[1], f"{name}.dat"))
+        x, y, starts, certified = read(options.path / f"{name}.dat")
         cells = (f"{digits(model, x, y, start, certified):.1f}" for start in starts)
         print(f"| {name} | " + " | ".join(cells) + " |")
         fitted[f"{name}:  y = {model.__doc__}"] = network(model, certified)
-    if "--figure" in sys.argv:
+    if options.figure:
         from matplotlib.figure import Figure
 
         figure = Figure((9, 11), layout="constrained")

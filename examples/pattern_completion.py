@@ -7,12 +7,12 @@ a hidden pixel learns comes through the loops. The weights are tied in pairs, wh
 network a Lyapunov function, and are trained by recurrent backpropagation.
 """
 
-import argparse
 import itertools
 
 import numpy as np
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 
 FONT = """
@@ -63,15 +63,12 @@ def picture(net, x):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="train only briefly")
-    args = parser.parse_args()
+    options = _options.parser(__doc__).parse_args()
 
     net, rng = memory(LETTERS.shape[1]), np.random.default_rng(0)
-    x, letters = cues(rng, 16 if args.quick else 100)
-    fg.train(
-        net, x, 0.9 * letters, optimizer=fg.optimizers.Adam(0.003), epochs=30 if args.quick else 200
-    )
+    x, letters = cues(rng, 16 if options.quick else 100)
+    epochs = 30 if options.quick else 200
+    fg.train(net, x, 0.9 * letters, optimizer=fg.optimizers.Adam(0.003), epochs=epochs)
 
     x, letters = cues(rng, 250)
     whole = (fg.forward(net, x).outputs * letters > 0).all(axis=1)

@@ -10,10 +10,10 @@ run on the test rows.
 
 import itertools
 import sys
-from pathlib import Path
 
 import numpy as np
 
+import _options
 import flowgraph as fg
 
 PUBLISHED = {"cancer1": 1.47, "card1": 13.64, "diabetes1": 24.57, "thyroid1": 2.32}
@@ -48,14 +48,13 @@ def study(train, validation, test, settings, seeds):
 
 
 if __name__ == "__main__":
-    if "--quick" in sys.argv:
+    options = _options.parser(__doc__, data="the folder with the files").parse_args()
+    if options.quick:
         x = np.random.default_rng(0).normal(size=(200, 3))
         sets = fg.prepare.split(x, fg.prepare.one_hot(x[:, 0] > x[:, 1] ** 2), 0.5, 0.25)
         print(study(*sets, SETTINGS[:2], range(1)))
         sys.exit()
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     print("| Set | Hidden units, decay | Test error | Published |")
     for name, published in PUBLISHED.items():
-        chosen, error = study(*read(Path(sys.argv[1], f"{name}.dt")), SETTINGS, range(20))
+        chosen, error = study(*read(options.path / f"{name}.dt"), SETTINGS, range(20))
         print(f"| {name} | {chosen} | {error:.2f}% | {published}% |", flush=True)

@@ -6,23 +6,22 @@ repository. Each seed draws its own 70% for training, and tests on the rest.
     python examples/prune_digits.py [--quick] [--hidden 100] [--seeds 5] [--method obd]
 """
 
-import argparse
 import time
 import timeit
 
 import numpy as np
 from sklearn.datasets import load_digits
 
+import _options
 import flowgraph as fg
 
-parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-parser.add_argument("--quick", action="store_true", help="one small network, and less data")
+parser = _options.parser(__doc__)
 parser.add_argument("--hidden", type=int, default=100)
 parser.add_argument("--seeds", type=int, default=5)
 parser.add_argument("--method")
-arguments = parser.parse_args()
-if arguments.quick:
-    arguments.hidden, arguments.seeds, arguments.method = 32, 1, "magnitude"
+options = parser.parse_args()
+if options.quick:
+    options.hidden, options.seeds, options.method = 32, 1, "magnitude"
 
 x, labels = load_digits(return_X_y=True)
 d = fg.prepare.one_hot(labels)
@@ -37,12 +36,12 @@ def measure(net, test):
 
 
 results, seconds = [], []
-for seed in range(arguments.seeds):
-    train, _, test = fg.prepare.split(x, d, 0.3 if arguments.quick else 0.7, 0, seed=seed)
-    net = fg.layered([64, arguments.hidden, 10], seed=seed)
+for seed in range(options.seeds):
+    train, _, test = fg.prepare.split(x, d, 0.3 if options.quick else 0.7, 0, seed=seed)
+    net = fg.layered([64, options.hidden, 10], seed=seed)
     fg.train(net, *train, cost="softmax")
     start = time.process_time()
-    pruned = fg.prune(net, *train, cost="softmax", size=0.1, method=arguments.method)
+    pruned = fg.prune(net, *train, cost="softmax", size=0.1, method=options.method)
     seconds.append(time.process_time() - start)
     results.append([measure(net, test), measure(pruned.network, test)])
 

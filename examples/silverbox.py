@@ -7,10 +7,9 @@ github.com/biaslab/nsi-silverbox. The network's size was chosen on the last fift
 record.
 """
 
-import argparse
-
 import numpy as np
 
+import _options
 import flowgraph as fg
 
 TRAINING, TEST = slice(40_650, 105_712), slice(105_712, 127_400)
@@ -57,20 +56,16 @@ def stand_in():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("path", nargs="?", help="SNLS80mV.csv")
-    source.add_argument("--quick", action="store_true", help="use a small synthetic stand-in")
-    args = parser.parse_args()
-    if args.quick:
+    options = _options.parser(__doc__, data="SNLS80mV.csv").parse_args()
+    if options.quick:
         training, test = stand_in()
     else:
-        record = np.loadtxt(args.path, delimiter=",", skiprows=1, usecols=(0, 1))
+        record = np.loadtxt(options.path, delimiter=",", skiprows=1, usecols=(0, 1))
         training, test = record[TRAINING], record[TEST]
 
     errors, (u, y) = [], SCALE * test.T
-    for seed in range(1 if args.quick else 5):
-        net = fit(*(SCALE * training.T), seed, epochs=5 if args.quick else 15)
+    for seed in range(1 if options.quick else 5):
+        net = fit(*(SCALE * training.T), seed, epochs=5 if options.quick else 15)
         misses = (free_run(net, u, y[:KNOWN]) - y[KNOWN:]) * 1000 / SCALE
         errors.append(np.sqrt(np.mean(misses**2)))
         print(f"seed {seed}: test RMSE {errors[-1]:.3f} mV", flush=True)

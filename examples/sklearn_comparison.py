@@ -8,7 +8,6 @@ tables, name a folder that holds:
 - mpg.csv (Quinlan, 1993), UCI's Auto MPG as seaborn's example data has it.
 """
 
-import argparse
 import time
 import warnings
 from pathlib import Path
@@ -24,6 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_limits
 
+import _options
 import flowgraph as fg
 from flowgraph.sklearn import NetworkClassifier, NetworkRegressor
 
@@ -58,12 +58,9 @@ def measure(steps, x, y, folds):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = _options.parser(__doc__)
     parser.add_argument("folder", nargs="?", type=Path, help="where the three tables are")
     parser.add_argument("--seeds", type=int, default=3, help="repeats of the cross-validation")
-    parser.add_argument("--quick", action="store_true", help="one run, on a few of the digits")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)  # the MLPs stop at 200 epochs
     threadpool_limits(1)

@@ -7,11 +7,11 @@ github.com/statsmodels/statsmodels. Both models are trained on the years up to 1
 their settings by cross-validation within those years.
 """
 
-import argparse
 import itertools
 
 import numpy as np
 
+import _options
 import flowgraph as fg
 
 LAST_TRAINING_YEAR, LONGEST, FOLDS = 1920, 12, 5
@@ -50,18 +50,16 @@ def stand_in():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("path", nargs="?", help="sunspots.csv")
-    source.add_argument("--quick", action="store_true", help="use a small synthetic stand-in")
-    args = parser.parse_args()
-    years, counts = stand_in() if args.quick else np.loadtxt(args.path, delimiter=",", skiprows=1).T
+    options = _options.parser(__doc__, data="sunspots.csv").parse_args()
+    years, counts = (
+        stand_in() if options.quick else np.loadtxt(options.path, delimiter=",", skiprows=1).T
+    )
     x, d, year = counts[:-1] / SCALE, counts[1:] / SCALE, years[1:]
     trained = (year >= years[LONGEST]) & (year <= LAST_TRAINING_YEAR)
     periods = {"1921-1955": (year > 1920) & (year <= 1955), "after 1955": year > 1955}
 
-    spans = [9] if args.quick else [3, 6, 9, LONGEST]
-    sizes, decays = ([3], [0.03]) if args.quick else ([3, 6], [0.003, 0.01, 0.03, 0.1])
+    spans = [9] if options.quick else [3, 6, 9, LONGEST]
+    sizes, decays = ([3], [0.03]) if options.quick else ([3, 6], [0.003, 0.01, 0.03, 0.1])
     models = {
         "autoregression": itertools.product(range(2, LONGEST + 1), [0], [0.0]),
         "time-delay network": itertools.product(spans, sizes, decays),

@@ -3,17 +3,15 @@
 python examples/theorem.py
 """
 
-import argparse
 import importlib.util
 from fractions import Fraction
 
+import _options
 import flowgraph as fg
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="the same: it is quick anyway")
-    parser.parse_args()
+    _options.parser(__doc__).parse_args()
 
     biquad = fg.filters.direct_form([1, 2, 1], [1, Fraction(-1, 2), Fraction(1, 3)])
     print(f"The gain at 0 Hz is {fg.transfer(biquad, z=1.0).item():.4g}.")

@@ -5,11 +5,10 @@
 The weights, the time constants and the initial state are all learned.
 """
 
-import argparse
-
 import numpy as np
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 
 DT, PERIOD = 0.1, 12.0
@@ -22,14 +21,12 @@ def eight(laps):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="train only briefly")
-    args = parser.parse_args()
+    options = _options.parser(__doc__).parse_args()
 
     units = fg.topologies.fully_recurrent(0, 8, 2, delay=0)
     net = fg.analysis.continuous_time(units, DT, train_tau=True, train_initial=True)
     # Errors grow along a trajectory, so it is learned from its start, a longer stretch each time.
-    for laps in [1] if args.quick else [1, 1.25, 1.5, 2, 3]:
+    for laps in [1] if options.quick else [1, 1.25, 1.5, 2, 3]:
         fg.train(net, *eight(laps), optimizer=fg.optimizers.LevenbergMarquardt(), epochs=50)
 
     x, d = eight(4 * laps)

@@ -5,12 +5,12 @@ Fahlman and Lebiere (1990) needed a mean of 15.2 hidden units.
     python examples/two_spirals.py [--quick]
 """
 
-import sys
 import time
 
 import numpy as np
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 
 
@@ -24,12 +24,13 @@ def accuracy(net, x, d):
     return np.mean(fg.forward(net, x).outputs.ravel().round() == d)
 
 
+quick = _options.parser(__doc__).parse_args().quick
 x, d = spirals(np.arange(97))
 between = spirals(np.arange(96) + 0.5)
 fg.cascade_correlation(x, d, hidden=1)  # loads the engine, which should not be timed
 
 runs, seconds = [], []
-for seed in range(1 if "--quick" in sys.argv else 20):
+for seed in range(1 if quick else 20):
     start = time.process_time()
     runs.append(fg.cascade_correlation(x, d, seed=seed))
     seconds.append(time.process_time() - start)

@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [*sorted((ROOT / "examples").glob("*.py")), ROOT / "examples/benchmark/run.py"]
+EXAMPLES = [*sorted((ROOT / "examples").glob("[!_]*.py")), ROOT / "examples/benchmark/run.py"]
 EXTRAS = "neat", "torch", "onnx", "onnxruntime", "dask", "sympy", "jax"
 
 
