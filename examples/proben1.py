@@ -10,10 +10,10 @@ run on the test rows.
 
 import itertools
 import sys
-from pathlib import Path
 
 import numpy as np
 
+import _options
 import flowgraph as fg
 
 PUBLISHED = {"cancer1": 1.47, "card1": 13.64, "diabetes1": 24.57, "thyroid1": 2.32}
@@ -31,7 +31,7 @@ def read(path):
 
 def fit(train, validation, hidden, decay, seed):
     net = fg.layered([train[0].shape[1], *hidden, train[1].shape[1]], shortcuts=True, seed=seed)
-    options = {"cost": "softmax", "optimizer": fg.Automatic(decay), "progress": False}
+    options = {"cost": "softmax", "optimizer": fg.optimizers.Automatic(decay), "progress": False}
     history = fg.train(net, *train, validation=validation, **options)
     return net, history.validation[history.kept]
 
@@ -48,14 +48,13 @@ def study(train, validation, test, settings, seeds):
 
 
 if __name__ == "__main__":
-    if "--quick" in sys.argv:
+    options = _options.parser(__doc__, data="the folder with the files").parse_args()
+    if options.quick:
         x = np.random.default_rng(0).normal(size=(200, 3))
         sets = fg.prepare.split(x, fg.prepare.one_hot(x[:, 0] > x[:, 1] ** 2), 0.5, 0.25)
         print(study(*sets, SETTINGS[:2], range(1)))
         sys.exit()
-    if len(sys.argv) < 2:
-        sys.exit(__doc__)
     print("| Set | Hidden units, decay | Test error | Published |")
     for name, published in PUBLISHED.items():
-        chosen, error = study(*read(Path(sys.argv[1], f"{name}.dt")), SETTINGS, range(20))
+        chosen, error = study(*read(options.path / f"{name}.dt"), SETTINGS, range(20))
         print(f"| {name} | {chosen} | {error:.2f}% | {published}% |", flush=True)

@@ -3,17 +3,15 @@
 python examples/theorem.py
 """
 
-import argparse
 import importlib.util
 from fractions import Fraction
 
+import _options
 import flowgraph as fg
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="the same: it is quick anyway")
-    parser.parse_args()
+    _options.parser(__doc__).parse_args()
 
     biquad = fg.filters.direct_form([1, 2, 1], [1, Fraction(-1, 2), Fraction(1, 3)])
     print(f"The gain at 0 Hz is {fg.transfer(biquad, z=1.0).item():.4g}.")
@@ -31,7 +29,7 @@ def main():
     net.connect("b", "a", -0.6)
     proof = fg.analysis.proof(net, [0.5], ("a", "b"))
     print(f"\nThe derivative of the output for the gain from a to b:\n{proof}")
-    proof.draw().savefig("proof.png", dpi=90)
+    fg.drawing.draw_proof(proof).savefig("proof.png", dpi=90)
 
 
 if __name__ == "__main__":

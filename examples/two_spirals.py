@@ -5,12 +5,12 @@ Fahlman and Lebiere (1990) needed a mean of 15.2 hidden units.
     python examples/two_spirals.py [--quick]
 """
 
-import sys
 import time
 
 import numpy as np
 from matplotlib.figure import Figure
 
+import _options
 import flowgraph as fg
 
 
@@ -24,17 +24,18 @@ def accuracy(net, x, d):
     return np.mean(fg.forward(net, x).outputs.ravel().round() == d)
 
 
+quick = _options.parser(__doc__).parse_args().quick
 x, d = spirals(np.arange(97))
 between = spirals(np.arange(96) + 0.5)
-fg.cascade_correlation(x, d, units=1)  # loads the engine, which should not be timed
+fg.cascade_correlation(x, d, hidden=1)  # loads the engine, which should not be timed
 
 runs, seconds = [], []
-for seed in range(1 if "--quick" in sys.argv else 20):
+for seed in range(1 if quick else 20):
     start = time.process_time()
     runs.append(fg.cascade_correlation(x, d, seed=seed))
     seconds.append(time.process_time() - start)
 
-units = [run.units[run.kept] for run in runs]
+units = [run.hidden[run.kept] for run in runs]
 print(f"solved: {sum(accuracy(run.network, x, d) == 1 for run in runs)} of {len(runs)}")
 print(f"hidden units: mean {np.mean(units):.1f}, from {min(units)} to {max(units)}")
 print(f"CPU seconds a run: mean {np.mean(seconds):.2f}, at most {max(seconds):.2f}")

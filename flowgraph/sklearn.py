@@ -15,15 +15,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flowgraph.costs import scored_nodes
+from flowgraph.history import uninterrupted
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
-from flowgraph.program import compile, forward
+from flowgraph.optimizers import Automatic, Optimizer
+from flowgraph.penalties import Penalty
+from flowgraph.program import Program, forward
+from flowgraph.snapshot import Snapshot
 from flowgraph.topologies import layered
-from flowgraph.training import Optimizer
-from flowgraph.training.automatic import Automatic
-from flowgraph.training.history import INTERRUPTED
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Penalty
+
+__all__ = ["NetworkClassifier", "NetworkRegressor"]
 
 _TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 
@@ -73,9 +75,7 @@ class _NetworkEstimator(BaseEstimator):
             seed=seed,
             progress=False,
         )
-        if history.reason == INTERRUPTED:
-            raise KeyboardInterrupt  # or Ctrl-C would end just one fit of a grid search
-        self.network_, self.history_ = net, history
+        self.network_, self.history_ = net, uninterrupted(history)
 
     def _optimizer(self, decay: float | None) -> Optimizer | None:
         if self.optimizer is None and self.penalty is None and self.batch_size is None:
@@ -176,8 +176,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, for each row of X."""
-        x, program = self._inputs(X), compile(self.network_)
-        wiring, signals = program.wiring, program.forward(x)
+        x, snapshot = self._inputs(X), Snapshot.of(self.network_)
+        wiring, signals = snapshot.wiring, Program(snapshot).forward(x)
         nodes = scored_nodes(wiring, _cross_entropy(len(wiring.outputs)))
         logits = signals.outputs
         if list(nodes) != wiring.outputs:

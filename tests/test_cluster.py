@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import flowgraph as fg
+from flowgraph.patterns import read_patterns
+from flowgraph.snapshot import Snapshot
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -35,7 +37,7 @@ def trained(x, d, **options):
 
 @pytest.mark.parametrize("delay", [0, 1])
 def test_the_gradient_equals_the_local_one(client, delay):
-    net = fg.fully_recurrent(4, 3, 2, delay=delay)
+    net = fg.topologies.fully_recurrent(4, 3, 2, delay=delay)
     x, d = (a.reshape(60, 5, -1) if delay else a for a in (X, D))
     remote = fg.gradient(
         net, da.from_array(x, chunks=3 if delay else (70, 2)), da.from_array(d), mask=d > 0
@@ -46,7 +48,8 @@ def test_the_gradient_equals_the_local_one(client, delay):
 
 
 @pytest.mark.parametrize(
-    "optimizer", [fg.Robust(fg.AdaptiveSteps()), fg.LevenbergMarquardt(), None]
+    "optimizer",
+    [fg.optimizers.Robust(fg.optimizers.AdaptiveSteps()), fg.optimizers.LevenbergMarquardt(), None],
 )
 def test_training_equals_the_local_one(client, optimizer):
     x, d = np.tile(X, (3, 1)), np.tile(D, (3, 1))
@@ -55,15 +58,15 @@ def test_training_equals_the_local_one(client, optimizer):
 
 
 def test_a_selection_and_an_error_count_patterns_across_blocks():
-    program, items = fg.compile(fg.layered([4, 2])), np.array([0, 69, 70, 299])
-    patterns = program.patterns(da.from_array(X, chunks=(70, 4)), D, None, "quadratic")
+    snapshot, items = Snapshot.of(fg.layered([4, 2])), np.array([0, 69, 70, 299])
+    patterns = read_patterns(snapshot, da.from_array(X, chunks=(70, 4)), D, None, "quadratic")
     assert_allclose(
-        np.vstack(patterns.select(items).map(lambda _, data: data.x, program)), X[items]
+        np.vstack(patterns.select(items).map(lambda _, data: data.x, snapshot)), X[items]
     )
     bad = X.copy()
     bad[201, 2] = np.nan
     with pytest.raises(ValueError, match="x holds nan at pattern 201, column 2"):
-        program.gradient(da.from_array(bad, chunks=(70, 4)), D)
+        fg.gradient(fg.layered([4, 2]), da.from_array(bad, chunks=(70, 4)), D)
 
 
 def test_a_worker_killed_during_training_changes_nothing(client):
@@ -71,7 +74,7 @@ def test_a_worker_killed_during_training_changes_nothing(client):
         if progress.epoch == 3:
             next(iter(client.cluster.workers.values())).process.process._process.kill()
 
-    x, rule = da.from_array(X, chunks=(70, 4)), fg.Robust(fg.AdaptiveSteps())
+    x, rule = da.from_array(X, chunks=(70, 4)), fg.optimizers.Robust(fg.optimizers.AdaptiveSteps())
     assert_allclose(trained(x, D, optimizer=rule, callback=kill), trained(X, D, optimizer=rule))
 
 
@@ -91,7 +94,7 @@ def test_restarts_and_grid_search_run_on_the_cluster(client):
 
     def run():
         search = GridSearchCV(NetworkRegressor(), {"hidden": [(2,), (3,)]}, cv=2).fit(X, D[:, 1])
-        return trained(X, D, optimizer=fg.LBFGS(), restarts=3), search.cv_results_[
+        return trained(X, D, optimizer=fg.optimizers.LBFGS(), restarts=3), search.cv_results_[
             "mean_test_score"
         ]
 
@@ -99,3 +102,13 @@ def test_restarts_and_grid_search_run_on_the_cluster(client):
         remote = run()
     for got, expected in zip(remote, run()):
         assert_allclose(got, expected, rtol=1e-6)
+
+
+def test_pruning_equals_the_local_one_and_growth_is_refused():
+    net, remote = fg.layered([4, 2, 2]), (da.from_array(X), da.from_array(D))
+    fg.train(net, X, D, epochs=5)
+    there, here = (fg.prune(net, *data, size=0.8, epochs=2) for data in (remote, (X, D)))
+    assert there.size == here.size and len(here.size) > 2
+    assert_allclose(there.network.weights, here.network.weights, rtol=1e-6)
+    with pytest.raises(ValueError, match=r"in memory: pass x.compute\(\)"):
+        fg.cascade_correlation(*remote)

@@ -12,7 +12,10 @@ from numpy.testing import assert_allclose
 from test_nonlinearities import EXACT, mp
 
 import flowgraph as fg
-from flowgraph.derivatives import diagonal_hessian, gauss_newton, join, roughness
+from flowgraph.derivatives import join
+from flowgraph.derivatives.forward_mode import gauss_newton
+from flowgraph.derivatives.second import diagonal_hessian, roughness
+from flowgraph.snapshot import Snapshot
 from flowgraph.testing import problems
 
 trainable = problems(max_nodes=6).filter(lambda problem: len(problem[0].weights))
@@ -34,7 +37,7 @@ def test_the_jacobian_and_rtrl(problem):
 
 
 def test_rtrl_takes_constant_memory(one_thread):
-    net, peaks = fg.fully_recurrent(1, 4, 1), []
+    net, peaks = fg.topologies.fully_recurrent(1, 4, 1), []
     for steps in 10, 3000, 30_000:
         x = np.sin(np.arange(steps))[:, None]
         tracemalloc.start()
@@ -73,7 +76,7 @@ def test_hessian_vector_products(problem, cost):
 def test_the_joined_backpropagation_network_gives_the_same_product(delay):
     """Differentiate g·v = Σ v·y_j·s̄_i in the joined network, by transposing it in turn."""
     net, x, d = (
-        fg.fully_recurrent(1, 2, 1, delay=delay),
+        fg.topologies.fully_recurrent(1, 2, 1, delay=delay),
         np.array([0.3, -0.8]),
         np.array([0.5, 0.1]),
     )
@@ -103,19 +106,21 @@ def test_higher_derivatives_of_the_nonlinearities(name):
     for order in 2, 3:
         with mp.workdps(40):
             expected = [float(mp.diff(EXACT[name][0], float(v), order)) for v in s]
-        assert_allclose(fg.nonlinearity(name + "'" * order)(s), expected, rtol=1e-10, atol=1e-12)
+        assert_allclose(
+            fg.nonlinearities.nonlinearity(name + "'" * order)(s), expected, rtol=1e-10, atol=1e-12
+        )
 
 
 def test_the_users_own_function_and_cost_need_only_what_is_used():
     quartic = fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
     cosine = fg.Nonlinearity("cosine", math.cos, lambda s: -math.sin(s))
     x = np.linspace(-1, 1, 4)
-    net = fg.fully_recurrent(1, 2, 1, fg.Nonlinearity("sine", math.sin, cosine))
+    net = fg.topologies.fully_recurrent(1, 2, 1, fg.Nonlinearity("sine", math.sin, cosine))
     program, v = fg.compile(net), np.ones(len(net.weights))
     expected = differenced(program, x, x, v, cost=quartic)
     assert_allclose(program.hessian_vector(x, x, v, cost=quartic), expected, rtol=1e-5)
 
-    net = fg.fully_recurrent(1, 2, 1, cosine)
+    net = fg.topologies.fully_recurrent(1, 2, 1, cosine)
     assert_allclose(fg.derivatives.rtrl(net, x, x).vector, fg.gradient(net, x, x).vector)
     with pytest.raises(fg.NetworkError, match="derivative of cosine'"):
         fg.compile(net).hessian_vector(x, x, v)
@@ -124,43 +129,49 @@ def test_the_users_own_function_and_cost_need_only_what_is_used():
 @pytest.mark.parametrize("cost", ["quadratic", "logistic", "softmax"])
 @pytest.mark.parametrize("delay", [0, 1])
 def test_gauss_newton_is_the_hessian_at_a_perfect_fit(cost, delay):
-    program = fg.compile(fg.fully_recurrent(2, 2, 3, delay=delay))
+    net = fg.topologies.fully_recurrent(2, 2, 3, delay=delay)
+    program, snapshot = fg.compile(net), Snapshot.of(net)
     x = np.random.default_rng(0).normal(size=(5, 2))
     e = np.exp(o := program.forward(x).outputs)
     d = {"quadratic": o, "logistic": e / (1 + e), "softmax": e / e.sum(1, keepdims=True)}[cost]
     hessian = [program.hessian_vector(x, d, v, cost=cost) for v in np.eye(len(program.weights))]
-    assert_allclose(gauss_newton(program, program.read(x, d, None, cost), cost), hessian, atol=1e-7)
+    assert_allclose(
+        gauss_newton(snapshot, snapshot.read(x, d, None, cost), cost), hessian, atol=1e-7
+    )
 
 
 def test_the_diagonal_estimate_is_exact_where_paths_do_not_interfere():
     rng = np.random.default_rng(0)
-    program, x = fg.compile(fg.layered([3, 14, 2], output="tanh")), rng.normal(size=(9, 3))
-    data = program.read(x, x[:, :2], None, "quadratic")
-    expected = gauss_newton(program, data, "quadratic").diagonal()
-    assert_allclose(diagonal_hessian(program, data, "quadratic"), expected)
+    snapshot, x = Snapshot.of(fg.layered([3, 14, 2], output="tanh")), rng.normal(size=(9, 3))
+    data = snapshot.read(x, x[:, :2], None, "quadratic")
+    expected = gauss_newton(snapshot, data, "quadratic").diagonal()
+    assert_allclose(diagonal_hessian(snapshot, data, "quadratic"), expected)
 
     net = oracle.build("x", "y", ("x", "a", 0.7), ("a", "b", "z"), ("b", "y", "tanh"))
-    program, x = fg.compile(net), [[1, 2, 0.5], [-1, 0.3]]
-    data = program.read(x, x, None, "quadratic")
+    snapshot, x = Snapshot.of(net), [[1, 2, 0.5], [-1, 0.3]]
+    data = snapshot.read(x, x, None, "quadratic")
     assert_allclose(
-        diagonal_hessian(program, data, "quadratic"), gauss_newton(program, data, "quadratic")[0]
+        diagonal_hessian(snapshot, data, "quadratic"), gauss_newton(snapshot, data, "quadratic")[0]
     )
 
 
 def test_the_curvature_penalty():
-    net, x = fg.fully_recurrent(2, 3, 2, delay=0), np.random.default_rng(0).normal(size=(4, 2))
+    net, x = (
+        fg.topologies.fully_recurrent(2, 3, 2, delay=0),
+        np.random.default_rng(0).normal(size=(4, 2)),
+    )
     net.randomize(scale=1.5)
-    program = fg.compile(net, tolerance=1e-13)
-    data, weights = program.read(x, x, None, "quadratic"), program.weights
+    snapshot = Snapshot.of(net, tolerance=1e-13)
+    data, weights = snapshot.read(x, x, None, "quadratic"), snapshot.weights
     bends = [
         (oracle.outputs(net, x + h) - 2 * oracle.outputs(net, x) + oracle.outputs(net, x - h))
         / 1e-6
         for h in 1e-3 * np.eye(2)
     ]
-    value, vector = roughness(program, data, True)
+    value, vector = roughness(snapshot, data, True)
     assert value == pytest.approx(np.square(bends).sum(), rel=1e-4)
-    program.weights = weights + 1e-7
-    assert (roughness(program, data, False)[0] - value) / 1e-7 == pytest.approx(
+    snapshot = snapshot.at(weights + 1e-7)
+    assert (roughness(snapshot, data, False)[0] - value) / 1e-7 == pytest.approx(
         vector.sum(), rel=1e-4
     )
 
@@ -169,3 +180,26 @@ def test_the_curvature_penalty():
         net, x, x + 0.3 * (-1) ** np.arange(9), penalty=fg.penalties.Curvature(100), epochs=200
     )
     assert abs(np.diff(fg.forward(net, x).outputs.ravel(), 2)).max() < 1e-2
+
+
+def test_given_errors_have_no_curvature_of_their_own():
+    program, x = fg.compile(fg.layered([2, 3, 2])), np.random.default_rng(0).normal(size=(5, 2))
+    v = np.ones(len(program.weights))
+    product = program.hessian_vector(x, x, v, cost="given")
+    assert_allclose(product, differenced(program, x, x, v, cost="given"), atol=1e-6)
+
+
+def test_real_time_learning_gives_the_state_and_names_bad_data_as_the_gradient_does():
+    net, x = fg.topologies.fully_recurrent(1, 2, 1), np.ones((2, 3, 1))
+    assert_allclose(fg.derivatives.rtrl(net, x, x).state, fg.gradient(net, x, x).state)
+    bad = x.copy()
+    bad[1, 2] = np.nan
+    with pytest.raises(ValueError, match="d holds nan at sequence 1, step 2"):
+        fg.derivatives.rtrl(net, x, bad)
+    with pytest.raises(ValueError, match="x holds nan at sequence 1, step 2"):
+        fg.derivatives.jacobian(net, bad)
+
+
+def test_only_a_linear_network_is_joined():
+    with pytest.raises(fg.NetworkError, match="is not from linearize"):
+        join(net := fg.layered([1, 1]), net)

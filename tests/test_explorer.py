@@ -124,7 +124,7 @@ def test_everything_works_from_the_keyboard(show):
 
 
 def test_the_slider_picks_a_time_step(show):
-    net, x = fg.fully_recurrent(1, 2, 1), np.linspace(-1, 1, 8).reshape(2, 4, 1)
+    net, x = fg.topologies.fully_recurrent(1, 2, 1), np.linspace(-1, 1, 8).reshape(2, 4, 1)
     page = show(fg.explore(net, x, -x))
     page.get_by_label("Time step").fill("6")
     assert page.inner_text("#frame-name") == "sequence 1, step 2"
@@ -156,7 +156,7 @@ def test_a_larger_network_is_shown_as_units(show):
 
 
 def test_a_page_says_when_it_holds_only_some_patterns(monkeypatch):
-    monkeypatch.setattr(explorer, "MOST_NUMBERS", 70)
+    monkeypatch.setattr(explorer, "MAX_NUMBERS", 70)
     data = json.loads(re.search(r'json">(.*?)</script>', fg.explore(NET, X, D).html)[1])
     assert data["frames"] == ["pattern 0", "pattern 1"]
     assert "first 2 of 3" in data["notes"]

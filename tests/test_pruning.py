@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 
 import flowgraph as fg
 from flowgraph import testing
+from flowgraph.patterns import read_patterns
+from flowgraph.snapshot import Snapshot
 from flowgraph.structure.retraining import measured_decay
 
 BY_WEIGHT = ["magnitude", "obd", "obs"]
@@ -53,7 +55,7 @@ def test_size_is_a_number_or_a_share(trained, size, count):
 
 def test_skeletonization_takes_whole_units(trained):
     pruned = fg.prune(trained, *teacher(200), method="skeletonization", size=15)
-    assert pruned.units[-1] == 2 and pruned.size == [7 * units + 1 for units in pruned.units]
+    assert pruned.hidden[-1] == 2 and pruned.size == [7 * units + 1 for units in pruned.hidden]
     assert pruned.cost[-1] < 1.5 * pruned.cost[0]
 
 
@@ -149,9 +151,10 @@ def test_the_decay_is_read_off_the_gradient():
     x, d = teacher(100)
     x, net = np.sign(x) - np.sign(x).mean(axis=0), fg.layered([5, 1])
     x /= x.std(axis=0)
-    fg.train(net, x, d, penalty=fg.penalties.Exponential(3.0), optimizer=fg.LBFGS())
-    program = fg.compile(net)
-    problem = fg.training.Problem(program, program.patterns(x, d, None, "quadratic"), "quadratic")
+    fg.train(net, x, d, penalty=fg.penalties.Exponential(3.0), optimizer=fg.optimizers.LBFGS())
+    snapshot = Snapshot.of(net)
+    patterns = read_patterns(snapshot, x, d, None, "quadratic")
+    problem = fg.optimizers.Problem(snapshot, patterns, "quadratic")
     assert measured_decay(problem)["x1", ("o1", "sum")] == pytest.approx(3.0, rel=1e-4)
 
 
@@ -190,3 +193,11 @@ def test_the_surgeon_refuses_a_large_network_and_names_the_alternative():
 def test_bad_arguments_are_named(trained, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fg.prune(trained, **dict(zip("xd", teacher(10))) | options)
+
+
+def test_a_gain_that_varies_can_go_with_its_unit():
+    x, net = np.linspace(-1, 1, 20), oracle.build("x", "y", ("x", "y", 2.0), ("a", "y", 1e-3))
+    net.add_gain("x", "a", np.cos(9 * x))
+    pruned = fg.prune(net, x, 2 * x, size=1, epochs=0)
+    assert "a" not in pruned.network
+    assert pruned.cost[-1] == fg.gradient(pruned.network, x, 2 * x).cost == 0

@@ -53,7 +53,7 @@ def test_figure_c1_2_17b():
 
 
 def test_trained_initial_values_follow_the_other_weights():
-    net = fg.fully_recurrent(1, 2, 1, delay=0)
+    net = fg.topologies.fully_recurrent(1, 2, 1, delay=0)
     timed = discrete_time(net, ["h1", "h2"], initial={"h2": 0.5}, train_initial=True)
     np.testing.assert_array_equal(timed.weights, [*net.weights, 0, 0.5])
 
@@ -144,9 +144,9 @@ CELL = {"weight_ih_l0": np.ones((4, 2)), "weight_hh_l0": np.ones((4, 1))}
         (lambda: time_delay([1, 1], [10**9]), "from 0 to 1,000,000"),
         (lambda: time_delay([1000, 1000], [1000]), "over the limit"),
         (lambda: narx(1, 1, 1, 1, [0, 1]), "from 1 to"),
-        (lambda: narx(1, -1, 1, 1, 1), "-1 units"),
+        (lambda: narx(1, -1, 1, 1, 1), "units=-1"),
         (lambda: symmetric(1, 10**5, 1), "over the limit"),
-        (lambda: lstm(1, 0), "0 units"),
+        (lambda: lstm(1, 0), "units=0"),
         (lambda: lstm(1, 10**5), "over the limit"),
         (lambda: lstm_from_torch({}), "give weight_ih_l0"),
         (lambda: lstm_from_torch(CELL | {"weight_ih_l0_reverse": [1]}), "weight_ih_l0_reverse"),

@@ -9,14 +9,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.analysis.dynamics import lagging, opened, patterns, require_lag
+from flowgraph.analysis.dynamics import lagging, opened, require_lag
 from flowgraph.analysis.linear import Equations, solve
 from flowgraph.branches import Node
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 from flowgraph.program import compile
+from flowgraph.snapshot import input_rows
 from flowgraph.transforms import linearize
+from flowgraph.wiring import read
 
 
 def _x_log_x(x: np.ndarray) -> np.ndarray:
@@ -61,7 +63,7 @@ def lyapunov(net: Network, x: ArrayLike, state: ArrayLike) -> np.ndarray:
     >>> bool((np.diff(energy) < 0).all())
     True
     """
-    nodes, x, y = lagging(net), patterns(net, x), np.asarray(state, float)
+    nodes, x, y = lagging(net), input_rows(net, x), np.asarray(state, float)
     require_lag(nodes)
     if y.ndim < 2 or (len(y), y.shape[-1]) != (len(x), len(nodes)):
         raise ValueError(
@@ -73,8 +75,7 @@ def lyapunov(net: Network, x: ArrayLike, state: ArrayLike) -> np.ndarray:
         branch = sums[net.sum_of(node)][node, "drive"]
         branch.clear()
         branch["weight"] = 1.0
-    program = compile(sums)
-    wiring = program.wiring
+    program, wiring = compile(sums), read(sums)[0]
     for node in [*wiring.products, *(wiring.targets[edge] for edge in wiring.varying)][:1]:
         raise NetworkError(
             f"the Lyapunov function needs plain sums and weights, but {wiring.nodes[node]!r} is a "

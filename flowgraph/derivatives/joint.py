@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Cofactor, Node, Slope, varies
+from flowgraph.building import set_ports
 from flowgraph.errors import NetworkError
 from flowgraph.labelled import labelled
-from flowgraph.network import Network
-from flowgraph.program import Program
+from flowgraph.network import Network, require_network
+from flowgraph.snapshot import Snapshot
 from flowgraph.transforms import linearize
 from flowgraph.wiring import Gains, Wiring, read
 
@@ -34,6 +35,8 @@ def join(net: Network, linear: Network, tag: str = "twin") -> Network:
     >>> fg.forward(both, [3.0, 1.0]).outputs  # y, and dy/dx
     array([9., 6.])
     """
+    require_network(net)
+    require_network(linear)
     turned = linear.graph.get("transposed", False) != net.graph.get("transposed", False)
     if turned and net.sequential:
         raise NetworkError(
@@ -47,9 +50,8 @@ def join(net: Network, linear: Network, tag: str = "twin") -> Network:
         joint.add_node((node, tag), **{"lags": True} if marks.get("lags") else {})
     for u, v, branch in linear.edges.data():
         gain, original = branch.get("weight"), joint.get_edge_data(*(v, u) if turned else (u, v))
-        if original is None or (
-            varies(gain) and isinstance(gain, np.ndarray) and "weight" not in original
-        ):
+        numbers = varies(gain) and isinstance(gain, np.ndarray)
+        if original is None or "function" in branch or (numbers and "weight" not in original):
             raise NetworkError(f"branch {u!r} -> {v!r} is not from linearize(net) without signals")
         if isinstance(gain, Slope | Cofactor):
             product = (u, v, tag)
@@ -84,8 +86,7 @@ def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
     changes are extra inputs, or else gains with labels that follow those of the edges.
     """
     linear = linearize(net)
-    for node in linear.inputs:
-        del linear.nodes[node]["input"]
+    set_ports(linear, "input", [])
     joint = join(net, linear)
     for place in range(len(wiring.free_edges) * as_inputs):
         joint.add_input(("change", place))
@@ -105,7 +106,7 @@ def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
 
 
 class Derived:
-    """A network made from a program's wiring, which takes its gains from any such program."""
+    """A network made from a snapshot's wiring, which takes its gains from any such snapshot."""
 
     def __init__(self, net: Network) -> None:
         self.symbolic, self._gains = read(net)
@@ -114,9 +115,9 @@ class Derived:
         self._plans: dict[Any, Any] = {}
 
     @staticmethod
-    def of(program: Program, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
+    def of(snapshot: Snapshot, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
         """`make(net, wiring, *options)`, for the labelled network whose outputs `cost` reads."""
-        wiring, outputs = program.wiring, program.ready(cost)[0].outputs
+        wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
         if wiring.varying:
             u, v = wiring.edge(next(iter(wiring.varying)))
             raise NetworkError(
@@ -124,23 +125,23 @@ class Derived:
                 "input to a product node, or use a first-order method"
             )
         key = make, outputs, *options
-        if key not in program.plans:
+        if key not in snapshot.plans:
             net = labelled(wiring, outputs)
             for edge, pair in enumerate(zip(wiring.sources, wiring.targets)):
                 if edge not in wiring.functions and pair[1] not in wiring.products:
                     net.edges[pair].update(label=edge, trainable=bool(wiring.free[edge] >= 0))
                 if wiring.delays.get(edge):
                     net.edges[pair]["initial"] = 1.0
-            program.plans[key] = Derived(make(net, wiring, *options))
-        return program.plans[key]
+            snapshot.plans[key] = Derived(make(net, wiring, *options))
+        return snapshot.plans[key]
 
-    def program(self, parent: Program, values: np.ndarray | None = None) -> Program:
+    def snapshot(self, parent: Snapshot, values: np.ndarray | None = None) -> Snapshot:
         """With `values` by label, or else the parent's gains."""
         values = np.append(parent.gains.constant if values is None else values, 0.0)
         gains = np.where(self._labels < 0, self._gains.constant, values[self._labels])
-        return Program(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans)
+        return Snapshot(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans)
 
-    def collect(self, parent: Program, vector: np.ndarray) -> np.ndarray:
+    def collect(self, parent: Snapshot, vector: np.ndarray) -> np.ndarray:
         """The gradient for the parent's free weights, from this network's."""
         places = parent.wiring.free[self._labels[self.wiring.free_edges]]
         return np.bincount(places, vector, len(parent.wiring.free_edges)).astype(parent.dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import shutil
@@ -13,7 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from flowgraph.errors import FlowGraphError
+from flowgraph.errors import FormatError
+from flowgraph.wiring import uncollected
 
 FilePath = str | os.PathLike[str]
 
@@ -21,22 +21,14 @@ MAX_BYTES = 2**31
 """The size of the largest file that is written or read."""
 
 
-class FormatError(FlowGraphError, ValueError):
-    """A file that is damaged, of another kind, over a limit, or from a later release."""
-
-
 @contextmanager
 def reading(path: FilePath) -> Iterator[Any]:
     """The contents of a JSON file. A `FormatError` in the block is given the file's name."""
-    collecting = gc.isenabled()
-    gc.disable()  # its searches among millions of new objects would double the time
     try:
-        yield _parse(Path(path))
+        with uncollected():
+            yield _parse(Path(path))
     except FormatError as error:
         raise FormatError(f"cannot load {os.fspath(path)!r}: {error}") from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _parse(path: Path) -> Any:

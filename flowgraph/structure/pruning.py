@@ -13,20 +13,18 @@ from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
 from flowgraph.data import Data
+from flowgraph.edits import hidden_units
 from flowgraph.errors import NumericalError
+from flowgraph.history import INTERRUPTED, Record
 from flowgraph.network import Network
-from flowgraph.program import Program, compile, score, totals
-from flowgraph.structure.edits import hidden_units
-from flowgraph.structure.record import Record
+from flowgraph.penalties import Penalty
+from flowgraph.settings import WHOLE, check
+from flowgraph.snapshot import Snapshot, score, totals
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
-from flowgraph.training.history import INTERRUPTED
 from flowgraph.training.loop import train
-from flowgraph.training.penalties import Penalty
-from flowgraph.training.problem import read_sets
-from flowgraph.training.second_order import MOST_WEIGHTS
-from flowgraph.training.settings import WHOLE, check
+from flowgraph.training.second_order import MAX_WEIGHTS
 
 _TOLERANCE = 0.1
 _EXACT = 1e-5  # a cost this far below that of a constant output is as good as 0
@@ -37,13 +35,13 @@ def prune(
     x: ArrayLike,
     d: ArrayLike,
     *,
+    cost: str | Cost = "quadratic",
+    mask: ArrayLike | None = None,
+    penalty: Penalty | None = None,
+    validation: Sequence[Any] | None = None,
     method: str | None = None,
     size: float | None = None,
     tolerance: float | None = None,
-    cost: str | Cost = "quadratic",
-    mask: ArrayLike | None = None,
-    validation: Sequence[Any] | None = None,
-    penalty: Penalty | None = None,
     epochs: int = 100,
     **options: Any,
 ) -> Record:
@@ -55,6 +53,9 @@ def prune(
 
     Parameters
     ----------
+    x, d, cost, mask, penalty, validation
+        As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
+        that the network was trained with, as measured from its gradient.
     method : {"magnitude", "skeletonization", "obd", "obs"}, optional
         Cut the smallest weights, whole hidden units, or by optimal brain damage or optimal brain
         surgeon. "obs" takes up to 5,000 free weights. The default is "obd" while the Hessian
@@ -64,9 +65,6 @@ def prune(
     tolerance : float, optional
         Take back any cut that leaves the cost more than this share above its first value. That is
         the validation cost, or else the training cost. Without `size`, the default is 0.1.
-    x, d, cost, mask, validation, penalty
-        As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
-        that the network was trained with, as measured from its gradient.
     epochs : int
         The most epochs after each cut. With 0 there is no training at all.
     **options
@@ -85,12 +83,10 @@ def prune(
     >>> {u: round(w, 6) for u, _, w in pruned.in_edges(pruned.sum_of("o1"), "weight")}
     {'x2': 3.0, 'x4': -1.0}
     """
-    program = compile(net)
-    count = len(program.wiring.free_edges)
+    count = len(Snapshot.of(net).weights)
     target = _target(size, count)
     _check_options(method, count, tolerance, epochs, options)
-    patterns, held = read_sets(program, (x, d, mask), validation, cost)
-    job = Retraining(x, d, cost, mask, validation, penalty, options, patterns, held)
+    job = Retraining(x, d, cost, mask, validation, penalty, options)
 
     record = Record(net := net.copy())
     try:
@@ -100,8 +96,8 @@ def prune(
     _note(record, whole := Stage(net, job.problem(net)))
     if record.reason:
         return record
-    if held is not None and whole.costs[-1] == math.inf:
-        held.map(totals, whole.problem.program, cost, False, True)
+    if (held := whole.problem.validation) is not None and whole.costs[-1] == math.inf:
+        held.map(totals, whole.problem.snapshot, cost, False, True)
         raise NumericalError("the validation cost overflows: scale that data down")
     if size is None and tolerance is None:
         tolerance = _TOLERANCE
@@ -112,7 +108,7 @@ def prune(
             _note(record, stage)
         if record.size[-1] <= target:
             record.reason = "the size was reached" if size is not None else "no weight is left"
-        elif method == "skeletonization" and not record.units[-1]:
+        elif method == "skeletonization" and not record.hidden[-1]:
             record.reason = "no hidden unit is left"
         else:
             record.reason = "no further cut is tolerated"
@@ -130,13 +126,13 @@ def _limit(stage: Stage, tolerance: float) -> float:
     """The highest cost that is tolerated."""
     problem, first = stage.problem, stage.costs[-1]
     judged = problem.validation or problem.patterns
-    constant = sum(judged.map(_constant_cost, problem.program, problem.cost))
+    constant = sum(judged.map(_constant_cost, problem.snapshot, problem.cost))
     return max(first + tolerance * abs(first), _EXACT * constant if first >= 0 else -math.inf)
 
 
-def _constant_cost(program: Program, data: Data, cost: str | Cost) -> float:
+def _constant_cost(snapshot: Snapshot, data: Data, cost: str | Cost) -> float:
     """The cost if each output stayed at its mean."""
-    o = program.observe(data, program.ready(cost)[0].outputs)
+    o = snapshot.observe(data, snapshot.ready(cost)[0].outputs)
     return score(cost, np.tile(o.mean(axis=0), (len(o), 1)), data.d, data.mask)[0]
 
 
@@ -155,9 +151,9 @@ def _check_options(
 ) -> None:
     if method not in (None, *METHODS):
         raise ValueError(f"method={method!r}: use one of {', '.join(METHODS)}")
-    if method == "obs" and count > MOST_WEIGHTS:
+    if method == "obs" and count > MAX_WEIGHTS:
         raise ValueError(
-            f"method='obs' takes up to {MOST_WEIGHTS:,} free weights, but the network has "
+            f"method='obs' takes up to {MAX_WEIGHTS:,} free weights, but the network has "
             f"{count:,}: use method='obd', at least down to that size"
         )
     for name in options.keys() - inspect.signature(train).parameters.keys():

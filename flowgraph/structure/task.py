@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
+from flowgraph.cluster import on_cluster
 from flowgraph.costs import Cost, check_targets
 from flowgraph.data import Data, numbers
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.prepare import usable_spread
-from flowgraph.program import compile, score
+from flowgraph.snapshot import Snapshot, score
 from flowgraph.training.problem import read_sets
 from flowgraph.units import add_softmax
 
@@ -47,6 +48,8 @@ class Task:
 
     @staticmethod
     def of(x: Any, d: Any, mask: Any, validation: Any, cost: str | Cost | None) -> Task:
+        if any(map(on_cluster, [x, *(validation if isinstance(validation, tuple | list) else ())])):
+            raise ValueError("cascade-correlation is for arrays in memory: pass x.compute()")
         inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", getattr(x, "columns", []))
         sets = _read(inputs, outputs, (x, d, mask), validation)
         data, width = sets[0], len(outputs)
@@ -137,9 +140,8 @@ def _read(
         ports.add_input(name)
     for name in outputs:
         ports.add_output(name)
-    both: Any = read_sets(compile(ports), training, validation, "quadratic")
+    both: Any = read_sets(Snapshot.of(ports), training, validation, "quadratic")
     read = [patterns.data for patterns in both if patterns]
     for data in read:
-        if not all(np.isfinite(a).all() for a in (data.x, data.d, data.mask) if a is not None):
-            data.refuse_non_finite()
+        data.require_finite()
     return read

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import sys
 import time
@@ -15,15 +14,16 @@ from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
 from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.network import Network
-from flowgraph.program import Program, compile, totals
+from flowgraph.penalties import Penalty
+from flowgraph.program import Program, snapshot_of
+from flowgraph.settings import COUNT, WHOLE, check
+from flowgraph.snapshot import Snapshot, totals
+from flowgraph.stopping import Patience, SlowProgress
 from flowgraph.training.automatic import Automatic
-from flowgraph.training.history import INTERRUPTED, History, Progress
-from flowgraph.training.optimizer import Optimizer, Stop
-from flowgraph.training.penalties import Penalty
+from flowgraph.training.optimizer import Optimizer, Stop, check_optimizer
 from flowgraph.training.problem import Point, Problem, read_sets
-from flowgraph.training.settings import COUNT, WHOLE, check
-from flowgraph.training.stopping import Patience, SlowProgress
 from flowgraph.weights import random_weights
 
 Watcher = Callable[[Progress], Any]
@@ -64,7 +64,7 @@ def train(
     x, d, cost, mask
         As for `gradient`.
     optimizer : Optimizer, optional
-        By default `Automatic()`.
+        One of `flowgraph.optimizers`, by default `Automatic()`.
     penalty : Penalty, optional
         One of `flowgraph.penalties`.
     validation : (x, d) or (x, d, mask), optional
@@ -99,22 +99,22 @@ def train(
     >>> abs(fg.forward(net, x).outputs.round(3)).ravel().tolist()
     [0.0, 1.0, 1.0, 0.0]
     """
-    program = copy.copy(net) if isinstance(net, Program) else compile(net)
+    snapshot = snapshot_of(net)
     window = 1 if rtrl and window is None else window
-    _check_options(program, optimizer, penalty, window)
-    counts = {"batch_size": batch_size, "window": window, "restarts": restarts}
-    for name, value in counts.items():
+    _check_options(snapshot, optimizer, penalty, window)
+    for name, value in ("batch_size", batch_size), ("window", window):
         check(name, 1 if value is None else value, COUNT)
+    check("restarts", restarts, COUNT)
     check("epochs", epochs or 0, WHOLE)
     check("seed", seed, WHOLE)
 
-    patterns, held = read_sets(program, (x, d, mask), validation, cost)
+    patterns, held = read_sets(snapshot, (x, d, mask), validation, cost)
     trained = isinstance(net, Network) and bool(net.graph.get("trained"))
-    problem = Problem(program, patterns, cost, penalty, held)
+    problem = Problem(snapshot, patterns, cost, penalty, held)
     problem = replace(problem, batch_size=batch_size, shuffle=shuffle, window=window, rtrl=rtrl)
     rules = _watchers(stop, "stop")
     optimizer = optimizer or Automatic(0.0 if rules else None)
-    affordable = 10**10 // (len(program.wiring.sources) * problem.patterns.rows)
+    affordable = 10**10 // (len(snapshot.wiring.sources) * problem.patterns.rows)
     limit = min(max(affordable, 10_000 if rules else 1000), 10_000) if epochs is None else epochs
     if epochs is None and not rules:
         rules = [SlowProgress(), *([Patience()] if held else [])]
@@ -137,7 +137,7 @@ class _Job:
 
     def run(self, problem: Problem, weights: np.ndarray) -> tuple[History, np.ndarray]:
         problem = hurried(problem, weights)
-        progress, bar = Progress(problem, weights), _Bar(self.bar, self.epochs)
+        progress, bar = Progress(problem.largest_error, weights), _Bar(self.bar, self.epochs)
         history, held = progress.history, problem.validation and problem.on(problem.validation)
         start = last = best = _first_point(problem, weights)
         least = math.inf
@@ -181,13 +181,15 @@ def hurried(problem: Problem, weights: np.ndarray) -> Problem:
 
     That bounds the time of a step, and keeps the network off the very edge of stability.
     """
-    if not problem.program.ready(problem.cost)[0].layout.loops:
+    if not problem.snapshot.ready(problem.cost)[0].layout.loops:
         return problem
-    program = problem.program
-    settling = program.settling._replace(steps=_SETTLING_STEPS)
+    snapshot = problem.snapshot
+    settling = snapshot.settling._replace(steps=_SETTLING_STEPS)
     quick = replace(
         problem,
-        program=Program(program.wiring, program.gains, program.dtype, settling, program.plans),
+        snapshot=Snapshot(
+            snapshot.wiring, snapshot.gains, snapshot.dtype, settling, snapshot.plans
+        ),
     )
     return quick if quick.evaluate(weights).cost < math.inf else problem
 
@@ -205,7 +207,7 @@ def _first_point(problem: Problem, weights: np.ndarray) -> Point:
 
 
 def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.ndarray]:
-    start = problem.program.weights
+    start = problem.snapshot.weights
     if restarts == 1:
         return job.run(problem, start)
     import joblib
@@ -230,7 +232,7 @@ def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.n
 
 
 def _restart(job: _Job, problem: Problem) -> tuple[History, np.ndarray] | None:
-    weights = random_weights(problem.program.wiring, problem.seed)
+    weights = random_weights(problem.snapshot.wiring, problem.seed)
     return job.run(problem, weights) if problem.evaluate(weights, False).cost < math.inf else None
 
 
@@ -263,12 +265,12 @@ def _watchers(given: Any, name: str) -> list[Watcher]:
     return watchers
 
 
-def _check_options(program: Program, optimizer: Any, penalty: Any, window: Any) -> None:
-    if not len(program.wiring.free_edges):
+def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any) -> None:
+    if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight to train: add a trainable gain")
-    if not isinstance(optimizer, Optimizer | None):
-        raise ValueError(f"optimizer={optimizer!r}: give an object such as Adam() or LBFGS()")
+    if optimizer is not None:
+        check_optimizer("optimizer", optimizer)
     if not isinstance(penalty, Penalty | None):
         raise ValueError(f"penalty={penalty!r}: give an object such as penalties.Exponential(0.1)")
-    if window is not None and not program.wiring.delays:
+    if window is not None and not snapshot.wiring.delays:
         raise ValueError("window and rtrl are for networks with delays: leave them out")

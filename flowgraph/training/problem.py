@@ -7,20 +7,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from flowgraph import derivatives
 from flowgraph.costs import Cost
 from flowgraph.data import Data
+from flowgraph.derivatives.forward_mode import gauss_newton
+from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.patterns import Local, Patterns, add_up, resume, windows
-from flowgraph.program import Program, totals
-
-if TYPE_CHECKING:
-    from flowgraph.training.penalties import Penalty
-
+from flowgraph.patterns import Local, Patterns, add_up, read_patterns, resume, windows
+from flowgraph.penalties import Penalty
+from flowgraph.snapshot import Snapshot, totals
 
 LONG_WINDOW = 4096
 
@@ -38,7 +36,7 @@ class Point:
 class Problem:
     """A network, its data and its cost. The other fields are `train`'s arguments."""
 
-    program: Program
+    snapshot: Snapshot
     patterns: Patterns
     cost: str | Cost
     penalty: Penalty | None = None
@@ -50,23 +48,25 @@ class Problem:
     seed: int = 0
     trained: bool = False  # whether the weights come from earlier training
 
-    def at(self, weights: np.ndarray) -> Program:
+    def at(self, weights: np.ndarray) -> Snapshot:
         """The network with these weights."""
-        return self.program.at(weights)
+        return self.snapshot.at(weights)
 
     def evaluate(self, weights: np.ndarray, gradient: bool = True) -> Point:
         """The cost and gradient. The cost is infinite where the network fails or overflows."""
         weights = np.asarray(weights, float)
-        if weights.shape != self.program.wiring.free_edges.shape:
+        if weights.shape != self.snapshot.wiring.free_edges.shape:
             raise ValueError(f"expected {len(self.biases)} weights, but got shape {weights.shape}")
         with contextlib.suppress(ConvergenceError, NumericalError):
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
                 measure = _streamed if self.window and not gradient else totals
-                parts = self.patterns.map(measure, self.at(weights), self.cost, gradient)
-                cost, vector = add_up(parts)
+                snapshot, patterns = self.at(weights), self.patterns
+                cost, vector = add_up(patterns.map(measure, snapshot, self.cost, gradient))
                 vector = np.asarray(vector, float) if gradient else None
                 if self.penalty is not None:
-                    extra, vector = self.penalty.apply(self, weights, vector)
+                    extra, vector = self.penalty.apply(
+                        weights, vector, self.biases, snapshot, patterns
+                    )
                     cost += extra
                 sound = vector is None or np.count_nonzero(np.isfinite(vector)) == len(vector)
                 if sound and math.isfinite(cost):
@@ -75,13 +75,13 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        matrix: Any = sum(self.patterns.map(derivatives.gauss_newton, self.at(weights), self.cost))
+        matrix: Any = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
         return matrix
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """Becker and Le Cun's estimate of the Hessian's diagonal."""
-        parts = self.patterns.map(derivatives.diagonal_hessian, self.at(weights), self.cost)
+        parts = self.patterns.map(diagonal_hessian, self.at(weights), self.cost)
         return sum(parts) + self._penalty_curvature(weights)
 
     def largest_error(self, weights: np.ndarray) -> float:
@@ -94,7 +94,7 @@ class Problem:
     @cached_property
     def biases(self) -> np.ndarray:
         """Which free weights are biases, or initial values, which act as biases on one step."""
-        wiring = self.program.wiring
+        wiring = self.snapshot.wiring
         constant = np.zeros(len(wiring.nodes), bool)
         constant[[*wiring.biases]] = True
         edges = constant[wiring.sources]
@@ -107,33 +107,35 @@ class Problem:
 
     @cached_property
     def _largest(self) -> float:
-        return float(np.finfo(self.program.dtype).max) / 2
+        return float(np.finfo(self.snapshot.dtype).max) / 2
 
     def _penalty_curvature(self, weights: np.ndarray) -> Any:
-        return 0.0 if self.penalty is None else self.penalty.curvature(self, weights)
+        return 0.0 if self.penalty is None else self.penalty.curvature(weights, self.biases)
 
 
-def _streamed(program: Program, data: Data, cost: str | Cost, gradient: bool) -> tuple[float, Any]:
+def _streamed(
+    snapshot: Snapshot, data: Data, cost: str | Cost, gradient: bool
+) -> tuple[float, Any]:
     """The cost alone, in memory that does not grow with the sequences."""
     total, state = 0.0, None
     for part, going in windows(data, LONG_WINDOW):
-        state = resume(program, part, state, going)
-        total += program.backpropagate(part, cost, "cost", None, state)[0]
+        state = resume(snapshot, part, state, going)
+        total += snapshot.backpropagate(part, cost, "cost", None, state)[0]
     return total, None
 
 
-def _largest_error(program: Program, data: Data) -> float:
-    errors = np.abs(program.observe(data) - data.d)
+def _largest_error(snapshot: Snapshot, data: Data) -> float:
+    errors = np.abs(snapshot.observe(data) - data.d)
     return float(errors.max(initial=0, where=True if data.mask is None else data.mask > 0))
 
 
 def read_sets(
-    program: Program, training: Sequence[Any], validation: Any, cost: str | Cost
+    snapshot: Snapshot, training: Sequence[Any], validation: Any, cost: str | Cost
 ) -> tuple[Patterns, Patterns | None]:
     """The training set and any validation set, each from (x, d) or (x, d, mask)."""
 
     def read(what: str, x: Any, d: Any, mask: Any = None) -> Patterns:
-        patterns = program.patterns(x, d, mask, cost)
+        patterns = read_patterns(snapshot, x, d, mask, cost)
         mask = patterns.data.mask if isinstance(patterns, Local) else None
         if not patterns.rows or (mask is not None and not mask.any()):
             raise ValueError(f"the {what} set is empty: give it at least one pattern")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from flowgraph import threads
+from flowgraph.settings import COUNT, require
 from flowgraph.training.optimizer import Optimizer, Report, require_batch
 from flowgraph.training.problem import Point, Problem
-from flowgraph.training.settings import COUNT, require
 
-MOST_WEIGHTS = 5000
+MAX_WEIGHTS = 5000
 """The most free weights for a method that holds a matrix of weights by weights."""
 
 
@@ -29,7 +29,7 @@ class ScaledConjugateGradient(Optimizer):
         require_batch(self, problem)
         point = problem.evaluate(start.weights)
         direction, trust, curvature = -point.gradient, 1e-6, None
-        sigma = 1e-4 if problem.program.dtype == np.float64 else 1e-2
+        sigma = 1e-4 if problem.snapshot.dtype == np.float64 else 1e-2
         for epoch in itertools.count(1):
             length, slope = direction @ direction, -(direction @ point.gradient)
             if not (length > 0 and slope and trust < 1e100):
@@ -72,9 +72,9 @@ class LevenbergMarquardt(Optimizer):
         from scipy import linalg
 
         require_batch(self, problem)
-        if len(start.weights) > MOST_WEIGHTS:
+        if len(start.weights) > MAX_WEIGHTS:
             raise ValueError(
-                f"LevenbergMarquardt takes up to {MOST_WEIGHTS:,} free weights, but the network "
+                f"LevenbergMarquardt takes up to {MAX_WEIGHTS:,} free weights, but the network "
                 f"has {len(start.weights):,}: use LBFGS"
             )
         point, damping = problem.evaluate(start.weights), self.damping

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from flowgraph.training.history import Progress
-from flowgraph.training.settings import COUNT, require
+from flowgraph.history import Progress
+from flowgraph.settings import COUNT, require
+
+__all__ = ["CostBelow", "ErrorBelow", "Patience", "SlowProgress"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,9 @@ class CostBelow:
     """Stop once the cost is at most `limit`."""
 
     limit: float
+
+    def __post_init__(self) -> None:
+        require(self, limit="finite")
 
     def __call__(self, progress: Progress) -> str | None:
         return f"the cost reached {self.limit:g}" if progress.cost <= self.limit else None
@@ -26,6 +31,9 @@ class ErrorBelow:
     """Stop once no output is further than `limit` from its target."""
 
     limit: float
+
+    def __post_init__(self) -> None:
+        require(self, limit="0 <= x")
 
     def __call__(self, progress: Progress) -> str | None:
         close = progress.largest_error() <= self.limit
