@@ -50,12 +50,12 @@ class Network(nx.DiGraph):
     @property
     def inputs(self) -> list[Node]:
         """The nodes that the columns of x are added into, in order."""
-        return ports(self, "input")
+        return ports(self._node.items(), "input")
 
     @property
     def outputs(self) -> list[Node]:
         """The nodes that the outputs are read from, in order."""
-        return ports(self, "output")
+        return ports(self._node.items(), "output")
 
     @property
     def sequential(self) -> bool:

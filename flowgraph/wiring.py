@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Hashable, Iterator, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import networkx as nx
 import numpy as np
@@ -16,6 +17,8 @@ from flowgraph import branches
 from flowgraph.branches import Attributes, Edge, Node, Symbol
 from flowgraph.errors import NetworkError
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -118,9 +121,9 @@ class Gains:
     varying: dict[int, np.ndarray]
 
 
-def ports(net: nx.DiGraph, side: str) -> list[Node]:
+def ports(marked: Iterable[tuple[T, Attributes]], side: str) -> list[T]:
     """The nodes marked as "input" or "output", in order."""
-    places = {node: marks[side] for node, marks in net.nodes.data() if side in marks}
+    places = {node: marks[side] for node, marks in marked if side in marks}
     return sorted(places, key=places.__getitem__)
 
 
@@ -139,9 +142,8 @@ def uncollected() -> Iterator[None]:
 @uncollected()
 def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     """Take a snapshot of a network, or raise `NetworkError` for its first fault."""
-    number = {node: k for k, node in enumerate(net)}
-    adjacency = [after for _, after in net.adjacency()]
-    starts = [number[u] for u, _ in net.adjacency()]
+    number = dict(zip(net, itertools.count()))
+    starts, adjacency = zip(*net.adjacency()) if number else ((), ())
     marked = [
         (k, node, marks)
         for k, (node, marks) in enumerate(net.nodes.data())
@@ -149,10 +151,10 @@ def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     ]
     wiring = Wiring(
         nodes=list(number),
-        sources=[u for u, after in zip(starts, adjacency) for _ in after],
-        targets=[number[v] for after in adjacency for v in after],
-        inputs=[number[node] for node in ports(net, "input")],
-        outputs=[number[node] for node in ports(net, "output")],
+        sources=[u for u, after in zip(map(number.__getitem__, starts), adjacency) for _ in after],
+        targets=list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
+        inputs=ports([(k, marks) for k, _, marks in marked], "input"),
+        outputs=ports([(k, marks) for k, _, marks in marked], "output"),
         biases={k for k, node, marks in marked if branches.is_bias(node, marks)},
         products={k for k, _, marks in marked if marks.get("product")},
         lagging={k for k, _, marks in marked if marks.get("lags")},
@@ -169,7 +171,7 @@ def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
                 arrays[edge], value = value, 0.0
         values.append(value)
     wiring.lagging.update(map(wiring.targets.__getitem__, wiring.functions))
-    _check_nodes(net, wiring, edges)
+    _check_nodes(wiring, edges)
     _check_ties(wiring, values)
     return wiring, Gains(np.array(values, float), arrays)
 
@@ -207,11 +209,10 @@ def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hasha
     return branches.finite(gain, "weight", u, v)
 
 
-def _check_nodes(net: nx.DiGraph, wiring: Wiring, edges: list[Attributes]) -> None:
-    for node in wiring.biases:
+def _check_nodes(wiring: Wiring, edges: list[Attributes]) -> None:
+    for node in wiring.biases.intersection(wiring.targets + wiring.inputs):
         name = wiring.nodes[node]
-        if net.pred[name] or node in wiring.inputs:
-            raise NetworkError(f"{name!r} is fixed at 1: remove the branch or input that feeds it")
+        raise NetworkError(f"{name!r} is fixed at 1: remove the branch or input that feeds it")
     for node in wiring.products:
         name = wiring.nodes[node]
         if not wiring.incoming[node]:

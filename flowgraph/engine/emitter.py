@@ -25,8 +25,8 @@ _SHORTEST_FUSED = 8  # rows
 Incoming = Mapping[int, list[int]] | Sequence[list[int]]
 """For each node, the edges to be added into it."""
 
-Term = tuple[Rule, tuple[Any, int], tuple[int, ...]]
-"""What one branch adds into a node, if not a constant gain: rule, function and slots read."""
+Term = tuple[Rule, tuple[Any, int], int, tuple[int, ...]]
+"""What one branch adds into a node, if not a constant gain: rule, function, source and factors."""
 
 
 class Emitter:
@@ -58,28 +58,29 @@ class Emitter:
         wiring, special = self.wiring, self._special
         gains: dict[int, list[int]] = {}
         terms: list[tuple[int, int, Term]] = []
+        idle: Stage = []
         for node in nodes:
-            edges = incoming[node]
-            if edges and node in wiring.products:
+            if not (edges := incoming[node]):
+                idle.append(node)
+            elif node in wiring.products:
                 factors = tuple(self._origin[edge] for edge in edges)
-                terms.append((0, node, (multiplied, _IDENTITY, factors)))
-                continue
-            row = edges
-            if not special.isdisjoint(edges):
-                row, rank = [], 0
+                terms.append((0, node, (multiplied, _IDENTITY, factors[0], factors[1:])))
+            elif special.isdisjoint(edges):
+                gains[node] = edges
+            else:
+                rank = 0
                 for edge in edges:
                     if edge not in special or wiring.delays.get(edge):
-                        row.append(edge)
+                        gains.setdefault(node, []).append(edge)
                     if edge in special:
                         terms.append((rank, node, self._term(edge)))
                         rank += 1
-            if row:
-                gains[node] = row
         if gains:
             self._gains(gains)
         if terms:
             self._elementwise(terms)
-        self._gather(nodes)
+        if idle:
+            self._gather(idle)
 
     def fuse(self) -> None:
         """Let a sparse operation run the last one too, if that only works on its results."""
@@ -95,20 +96,20 @@ class Emitter:
         wiring, slot = self.wiring, self.layout.slot
         source = slot[wiring.sources[edge]]
         if edge in wiring.functions:
-            return applied, reference(wiring.functions[edge].function), (source,)
+            return applied, reference(wiring.functions[edge].function), source, ()
         if edge in wiring.delays:
-            return applied, _IDENTITY, (source - self.size,)
+            return applied, _IDENTITY, source - self.size, ()
         symbol: Any = wiring.varying[edge] or Given(edge)
         if isinstance(symbol, Slope) and self.tape:
             function, s, y = symbol.function, *map(int, (symbol.source, symbol.target))  # type: ignore[arg-type]
             at_output = getattr(function, "slope_at_output", None)
             if at_output and len(self.tape.incoming[y]) == 1 and y not in self._tape_inputs:
-                return multiplied, reference(at_output), (source, slot[y])
-            return multiplied, reference(function.differentiated().function), (source, slot[s])
+                return multiplied, reference(at_output), source, (slot[y],)
+            return multiplied, reference(function.differentiated().function), source, (slot[s],)
         if isinstance(symbol, Cofactor):
             factors: Any = symbol.factors
-            return multiplied, _IDENTITY, (source, *(slot[node] for node in factors))
-        return multiplied, _IDENTITY, (source, self.layout.given[symbol.edge])
+            return multiplied, _IDENTITY, source, tuple(slot[node] for node in factors)
+        return multiplied, _IDENTITY, source, (self.layout.given[symbol.edge],)
 
     def _runs(self, nodes: Stage) -> list[Stage]:
         """Split nodes, which are in order, into runs whose slots are side by side."""
@@ -133,10 +134,10 @@ class Emitter:
     def _gather(self, nodes: Stage) -> None:
         """Put each node's sum so far, or 0, in the slot that the node is written to."""
         partial, write = self.partial, self.write
-        if away := [node for node in nodes if partial.get(node) != write[node]]:
-            for _, alike in itertools.groupby(away, partial.__contains__):
-                for run in self._runs(list(alike)):
-                    self._emit(elementwise, (cleared, None), run)
+        away = [node for node in nodes if partial.get(node) != write[node]]
+        for _, alike in itertools.groupby(away, partial.__contains__):
+            for run in self._runs(list(alike)):
+                self._emit(elementwise, (cleared, None), run)
 
     def _elementwise(self, terms: list[tuple[int, int, Term]]) -> None:
         """Emit terms, merging those whose targets and operands are all side by side."""
@@ -148,8 +149,10 @@ class Emitter:
                 runs[-1][0].append(node)
             else:
                 runs.append(([node], term))
-            expected = write[node] + 1, (*term[:2], tuple([slot + 1 for slot in term[2]]))
-        for run, (rule, function, (source, *factors)) in runs:
+            rule, function, source, factors = term
+            moved = factors and tuple([slot + 1 for slot in factors])
+            expected = write[node] + 1, (rule, function, source + 1, moved)
+        for run, (rule, function, source, factors) in runs:
             (formula, address), table = function, len(self.table)
             self.table += factors
             self._emit(elementwise, (rule, formula), run, source, len(factors), table, address)

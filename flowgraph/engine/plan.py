@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from array import array
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -74,7 +75,7 @@ class Plan:
 
     def slots(self, nodes: Sequence[int]) -> np.ndarray:
         """The list that makes the driver observe these nodes."""
-        return _counted([self.layout.slot[node] for node in nodes])
+        return np.array([len(nodes), *map(self.layout.slot.__getitem__, nodes)], np.int64)
 
     def keeps(self, nodes: Sequence[int]) -> bool:
         """Whether the signals of these nodes outlive a step."""
@@ -105,7 +106,7 @@ class Plan:
             )
         return self._backward[want]
 
-    def gradients(self, back: Schedule) -> tuple[list[Op], np.ndarray]:
+    def gradients(self, back: Schedule) -> tuple[list[Op], list[int]]:
         """The operations and table that take y_j·s̄_i for the gains that `back` does not serve."""
         wiring, slot = self.wiring, np.array(self.layout.slot, int)
         frames = {"extra": self.forward.size, "addend": back.size}
@@ -121,7 +122,7 @@ class Plan:
         if len(table):
             table = table[table[:, 1].argsort(kind="stable")]  # read the errors in order
             ops.append(Op((kernels.sparse_gradient,), count=len(table), **frames))
-        return ops, table.ravel()
+        return ops, table.ravel().tolist()
 
     @cached_property
     def _transposed(self) -> tuple[Wiring, Store, np.ndarray]:
@@ -136,19 +137,19 @@ class Linked:
     """A plan's operations and lists in memory, for one number of lanes."""
 
     def __init__(self, plan: Plan, target: jit.Target, cost: str | None, want: Want) -> None:
-        self.target, self._arrays = target, list[np.ndarray]()
+        self.target, self._arrays = target, list[Any]()
         self.calls_back = False  # whether any nonlinearity runs in Python
         layout, forward = plan.layout, plan.forward
         window = _WINDOW_BYTES // (forward.size * target.lanes * target.bits // 8)
         header = driver.Header(
             window=min(max(window, 4), 64) if plan.wiring.delays else 1,
             weights=plan.length,
-            ports=self.hold(_counted([*forward.ports, *layout.given.values()])),
-            biases=self.hold(plan.slots(sorted(plan.wiring.biases))),
-            state=self.hold(plan.slots(plan.wiring.delayed)),
+            ports=self._list([*forward.ports, *layout.given.values()]),
+            biases=self._list([layout.slot[node] for node in plan.wiring.biases]),
+            state=self._list([layout.slot[node] for node in plan.wiring.delayed]),
             size=forward.size,
             carried=forward.carried,
-            ops=self.link(forward.ops, forward.table),
+            ops=self._link(forward.ops, forward.table),
             count=len(forward.ops),
         )
         if cost is not None:
@@ -161,53 +162,49 @@ class Linked:
             header = header._replace(
                 back_size=back.size,
                 back_carried=back.carried,
-                back_ops=self.link(back.ops, back.table),
+                back_ops=self._link(back.ops, back.table),
                 back_count=len(back.ops),
-                score=self.link([score], list(itertools.chain(*pairs))),
-                targets=self.hold(_counted(range(layout.size, layout.size + count))),
-                gradient_ops=self.link(gradients, table),
+                score=self._link([score], list(itertools.chain(*pairs))),
+                targets=self._list(range(layout.size, layout.size + count)),
+                gradient_ops=self._link(gradients, table),
                 gradient_count=len(gradients),
-                free=self.hold(_counted(free)),
+                free=self._list(free),
             )
         self.header, self.record = header, np.array(header, np.int64)
         self.drive = jit.address(driver.drive, target, cost is not None)
 
-    def amend(self, ops: list[Op], table: Any, batch: int) -> None:
+    def amend(self, ops: list[Op], table: list[int], batch: int) -> None:
         """In a copy: run `ops` after each batch, in place of handing out the gradient."""
         self._arrays = list(self._arrays)
         self.header = self.header._replace(
             batch=batch,
-            update_ops=self.link(ops, table),
+            update_ops=self._link(ops, table),
             update_count=len(ops),
-            free=self.hold(_counted([])),
+            free=self._list([]),
         )
         self.record = np.array(self.header, np.int64)
 
-    def hold(self, array: np.ndarray) -> int:
+    def _hold(self, numbers: array[int]) -> int:
         """Keep an array alive, and return its address."""
-        self._arrays.append(array)
-        return array.ctypes.data
+        self._arrays.append(numbers)
+        return numbers.buffer_info()[0]
 
-    def link(self, ops: list[Op], table: Any) -> int:
-        base, t = self.hold(np.asarray(table, np.int32)), self.target
+    def _list(self, numbers: Sequence[int]) -> int:
+        return self._hold(array("q", [len(numbers), *numbers]))
+
+    def _link(self, ops: list[Op], table: list[int]) -> int:
+        base, t = self._hold(array("i", table)), self.target
         address = {key: jit.address(key[0], t, *key[1:]) for key in {op.kernel for op in ops}}
-        records = np.array([(address[op.kernel], *op[1:]) for op in ops], np.int64)
-        records = records.reshape(len(ops), FIELDS)
         self.calls_back |= bool(jit.called_back) and any(op.extra in jit.called_back for op in ops)
-        column = Op._fields.index("table")
-        records[:, column] = base + 4 * records[:, column]
-        return self.hold(records)
+        fields, column = list(itertools.chain.from_iterable(ops)), Op._fields.index("table")
+        fields[::FIELDS] = map(address.__getitem__, fields[::FIELDS])
+        fields[column::FIELDS] = [base + 4 * start for start in fields[column::FIELDS]]
+        return self._hold(array("q", fields))
 
 
-def _runs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _runs(sources: np.ndarray, targets: np.ndarray) -> list[int]:
     """For each run in which both count up: its first source, its first target and its length."""
     fresh = np.ones(len(sources) + 1, bool)
     fresh[1:-1] = (sources[1:] - sources[:-1] != 1) | (targets[1:] - targets[:-1] != 1)
     cuts = np.flatnonzero(fresh)
-    return np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], cuts[1:] - cuts[:-1]]).ravel()
-
-
-def _counted(numbers: Any) -> np.ndarray:
-    counted = np.empty(1 + len(numbers), np.int64)
-    counted[0], counted[1:] = len(numbers), numbers
-    return counted
+    return np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], np.diff(cuts)]).ravel().tolist()

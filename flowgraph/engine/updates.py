@@ -74,7 +74,7 @@ def sweep(
 
     linked = copy.copy(plan.linked(lanes_for(plan, batch, data.steps), cost, "weights"))
     ties = [pair for pair in plan.wiring.ties.items() if plan.wiring.free[pair[0]] >= 0]
-    table = plan.position[np.array(ties, int).ravel()]
+    table = plan.position[np.array(ties, int).ravel()].tolist()
     op = Op((_update, formula, options, scalars, arrays), count=plan.length, depth=len(table))
     linked.amend([op], table, batch)
     w = aligned(plan.length, weights.dtype)

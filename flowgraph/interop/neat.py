@@ -12,11 +12,11 @@ from __future__ import annotations
 import functools
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from flowgraph.branches import BIAS, Edge, Node, finite
-from flowgraph.errors import NetworkError
-from flowgraph.files.disk import FilePath, FormatError, reading
+from flowgraph.errors import FormatError, NetworkError
+from flowgraph.files.disk import FilePath, reading
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import NONLINEARITIES, Functions, Nonlinearity, by_name
 from flowgraph.wiring import read
@@ -31,13 +31,11 @@ _Links = dict[int, dict[int, Any]]
 """For each node, the weights of its enabled connections, by source."""
 
 
-class _Gene(NamedTuple):
-    """A node. Each of its functions is a name, and whether that is the user's own."""
+_Gene = tuple[tuple[str, bool], tuple[str, bool], Any, Any]
+"""A node's activation, aggregation, bias and response.
 
-    activation: tuple[str, bool]
-    aggregation: tuple[str, bool]
-    bias: Any
-    response: Any
+Each of the two functions is a name, and whether that is the user's own.
+"""
 
 
 def from_genome(
@@ -87,7 +85,7 @@ def from_genome(
             raise NetworkError(f"node {key} has no activation: spiking neurons cannot be imported")
         activation = _named(node.activation, activations.get(node.activation), "activation")
         aggregation = _named(node.aggregation, aggregations.get(node.aggregation), "aggregation")
-        return _Gene(activation, aggregation, node.bias, node.response)
+        return activation, aggregation, node.bias, node.response
 
     recurrent = not settings.feed_forward if recurrent is None else recurrent
     return _network(settings.input_keys, settings.output_keys, gene, links, recurrent, functions)
@@ -155,7 +153,7 @@ def _from_export(export: Any, functions: Functions) -> Network:
             raise FormatError(f"node {key} is listed twice")
         activation, aggregation = (_function(node, f) for f in ("activation", "aggregation"))
         bias, response = (_field(node, f, float, f"node {key}") for f in ("bias", "response"))
-        genes[key] = _Gene(activation, aggregation, bias, response)
+        genes[key] = activation, aggregation, bias, response
 
     links: _Links = {}
     for connection in _field(export, "connections", list, "the export"):
@@ -195,33 +193,37 @@ def _network(
     supplied, given = by_name(functions), set(inputs)
     if fed := given & links.keys():
         raise NetworkError(f"node {min(fed)} is an input, so no connection may lead to it")
+    nodes: dict[Node, dict[str, Any]] = {key: {"input": k} for k, key in enumerate(inputs)}
+    nodes |= {key: {"output": k} for k, key in enumerate(outputs)} | {BIAS: {"bias": True}}
     branches: list[tuple[Node, Node, dict[str, Any]]] = []
     delayed: dict[int, Node] = {}
     for key in _needed(outputs, given, links, recurrent):
+        nodes.setdefault(key, {})
         incoming = links.get(key, {})
         if recurrent and not incoming:
             continue  # neat-python never updates such a node, so it stays at 0 despite its bias
         if (gene := gene_of(key)) is None:
             raise NetworkError(f"node {key} is used, but is not among the nodes: add it")
+        activation, aggregation, bias, response = gene
         total = meeting = key, "sum"
-        branches.append((BIAS, total, {"weight": finite(gene.bias, "bias", BIAS, key)}))
-        branches.append((total, key, {"function": _activation(key, gene, supplied)}))
-        if (scale := _scale(key, gene, len(incoming))) != 1 and incoming:
-            meeting = key, "links"
+        nodes[total] = {}
+        branches.append((BIAS, total, {"weight": finite(bias, "bias", BIAS, key)}))
+        branches.append((total, key, {"function": _activation(key, *activation, supplied)}))
+        if (scale := _scale(key, *aggregation, response, len(incoming))) != 1 and incoming:
+            nodes[meeting := (key, "links")] = {}
             branches.append((meeting, total, {"weight": scale, "trainable": False}))
-        if recurrent:
-            delayed |= {source: (source, "delay", 1) for source in incoming if source not in given}
-        branches += [
-            (delayed.get(source, source), meeting, {"weight": finite(w, "weight", source, key)})
-            for source, w in incoming.items()
-        ]
+        for source, weight in incoming.items():
+            gain = {"weight": finite(weight, "weight", source, key)}
+            if recurrent and source not in given:
+                branches.append((delayed.setdefault(source, (source, "delay", 1)), meeting, gain))
+            else:
+                branches.append((source, meeting, gain))
     if recurrent and not delayed:
         # A whole population then takes sequences, whether or not a genome has a use for its past.
         delayed = {key: (key, "delay", 1) for key in outputs[:1]}
-    branches += [(key, past, {"delay": 1, "initial": 0.0}) for key, past in delayed.items()]
-    nodes: dict[Node, dict[str, Any]] = {key: {"input": k} for k, key in enumerate(inputs)}
-    nodes |= {key: {"output": k} for k, key in enumerate(outputs)} | {BIAS: {"bias": True}}
-    nodes |= {end: {} for u, v, _ in branches for end in (u, v) if end not in nodes}
+    for key, past in delayed.items():
+        nodes[past] = {}
+        branches.append((key, past, {"delay": 1, "initial": 0.0}))
     return Network.assemble({}, nodes.items(), branches)
 
 
@@ -244,8 +246,7 @@ def _needed(outputs: list[int], inputs: set[int], links: _Links, loops: bool) ->
                 yield path.popitem()[0]
 
 
-def _activation(key: int, gene: _Gene, supplied: dict[str, Nonlinearity]) -> str | Nonlinearity:
-    name, custom = gene.activation
+def _activation(key: int, name: str, custom: bool, supplied: dict[str, Any]) -> str | Nonlinearity:
     known: Mapping[str, Any] = supplied if custom or name not in _ACTIVATIONS else _ACTIVATIONS
     if name not in known:
         raise NetworkError(
@@ -255,15 +256,14 @@ def _activation(key: int, gene: _Gene, supplied: dict[str, Nonlinearity]) -> str
     return known[name]
 
 
-def _scale(key: int, gene: _Gene, count: int) -> float:
+def _scale(key: int, name: str, custom: bool, response: Any, count: int) -> float:
     """What the node multiplies the sum of its `count` links by."""
-    name, custom = gene.aggregation
     if custom or name not in ("sum", "mean"):
         raise NetworkError(
             f"node {key} aggregates by {'the custom function ' * custom}{name!r}, but a node can "
             "only add: evolve with aggregation_options = sum mean"
         )
-    response = finite(gene.response, "response", (key, "links"), (key, "sum"))
+    response = finite(response, "response", (key, "links"), (key, "sum"))
     return response / count if name == "mean" and count else response
 
 
