@@ -7,11 +7,9 @@ import functools
 import importlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _chosen: int | None = None
 _lock = threading.Lock()
@@ -74,22 +72,12 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="flowgraph")
+def pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1024, "flowgraph")  # it starts threads only as they are needed
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-    os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def together(jobs: Sequence[Callable[[], T]]) -> list[T]:
-    """Run the first job here and the others in the pool. The earliest job's error is raised."""
-    futures = [_pool().submit(job) for job in jobs[1:]]
-    return [jobs[0](), *(future.result() for future in futures)]
-
-
-def elsewhere(job: Callable[[], T]) -> T:
-    return _pool().submit(job).result()
+    os.register_at_fork(after_in_child=pool.cache_clear)

@@ -9,7 +9,7 @@ import mmap
 
 import numpy as np
 
-from flowgraph.engine import driver, execute
+from flowgraph.engine import driver, execute, workers
 
 _entry, _workspace_bytes = driver.entry, driver.workspace_bytes
 _libc = ctypes.CDLL(None)
@@ -33,18 +33,23 @@ def workspace_bytes(header, target, steps):
 
 
 def entry(bits):
-    def call(kernel, record, address, *arguments):
+    def call(post, address, box, drive, record, *arguments):
+        header = driver.Header(*(ctypes.c_int64 * len(driver.Header._fields)).from_address(record))
         # All bits set is NaN, so a result that depends on stale memory shows too.
-        work = guarded(np.full(_needs[driver.Header(*record).ops, arguments[-1]], 255, np.uint8))
+        work = guarded(np.full(_needs[header.ops, arguments[2]], 255, np.uint8))
         before = [np.copy(a) for a in arguments]
         copies = [guarded(a) if a.ndim else a.item() for a in before]
-        cost = _entry(bits)(kernel, record, work.ctypes.data, *copies)
+        cost = _entry(bits)(0, work.ctypes.data, 0, drive, record, *copies)
         ctypes.memmove(address, work.ctypes.data, execute.REPORT.itemsize)
         for original, old, new in zip(arguments, before, copies):
             # Another thread may be writing the other rows.
             if old.ndim and old.tobytes() != new.tobytes():
                 np.copyto(original, new, where=old != new)
-        return cost
+        if not box:
+            return cost
+        # The job is done, so leave its result where the worker would have.
+        ctypes.c_double.from_address(box + 8 * workers._RESULT).value = cost
+        return 0.0
 
     return call
 

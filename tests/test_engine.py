@@ -1,6 +1,7 @@
 """The fast paths: dense blocks, every tile width, threads, memory and the cache."""
 
 import copy
+import itertools
 import math
 import os
 import pickle
@@ -19,6 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flowgraph as fg
 from flowgraph import transforms
+from flowgraph.engine import workers
 from flowgraph.simd import jit
 
 
@@ -65,6 +67,51 @@ def test_dense_recurrent_networks(delay, shape, dtype):
     assert_right(net, shape if delay else shape[:1], dtype)
 
 
+def wide_and_sparse(widths, function, loop, seed):
+    """Layers whose units each hear three earlier nodes, or with `loop` three of any layer."""
+    rng, net = np.random.default_rng(seed), fg.Network()
+    layers = [[(k, unit) for unit in range(width)] for k, width in enumerate([3, *widths])]
+    for node in layers[0]:
+        net.add_input(node)
+    for node in itertools.chain(*layers[1:]):
+        net.add_unit(node, function, bias=rng.normal() / 4)
+    for k, layer in enumerate(layers[1:], 1):
+        heard = list(itertools.chain(*layers[: None if loop else k]))
+        for node in layer:
+            for source in rng.choice(len(heard), 3, replace=False):
+                net.connect(
+                    heard[source], node, rng.uniform(-0.3, 0.3), delay=int(loop == "delayed")
+                )
+    for node in layers[-1]:
+        net.add_output(node)
+    return net
+
+
+@settings(max_examples=settings().max_examples // 4)
+@given(
+    st.lists(st.integers(1, 45), min_size=1, max_size=3),
+    st.sampled_from(["tanh", "arctan"]),
+    st.sampled_from([False, True, "delayed"]),
+    st.sampled_from([1, 7, 35]),
+    st.integers(0, 99),
+)
+def test_sparse_rows_that_take_other_work_along(widths, function, loop, count, seed):
+    net = wide_and_sparse(widths, function, loop, seed)
+    assert_right(net, (count, 6) if loop == "delayed" else (count,))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_large_sparse_loop(dtype):
+    net = wide_and_sparse([150, 150], "tanh", True, 0)
+    assert_right(net, (19,), dtype)
+
+
+def test_an_infinite_slope_in_a_spare_lane_stays_out_of_the_gradient():
+    net = oracle.build("x", "y", ("x", "h", 2), ("h", "s", 3), ("s", "y", "log"))
+    g = fg.gradient(net, np.ones(5), np.zeros(5))
+    assert_allclose(g.vector, [5 * math.log(6), 10 / 3 * math.log(6)])
+
+
 def test_wide_layers_and_a_fully_connected_network():
     assert_right(fg.layered([150, 140, 3]), (40,))
     assert_right(fg.layered([130, 2, 135]), (1,))
@@ -95,6 +142,18 @@ def test_threads_change_only_rounding(large):
         assert g.cost == pytest.approx(results[0].cost, rel=1e-12)
         assert_allclose(g.vector, results[0].vector, rtol=1e-9)
         assert_array_equal(g.inputs, results[0].inputs)
+
+
+def test_a_job_is_done_even_if_no_worker_ever_runs(large, monkeypatch):
+    program, x, d = large
+    fg.set_threads(3)
+    try:
+        expected = program.gradient(x, d).vector
+        monkeypatch.setattr(workers, "_idle", [])
+        monkeypatch.setattr(workers.Worker, "wake", lambda self: None)
+        assert_array_equal(program.gradient(x, d).vector, expected)
+    finally:
+        fg.set_threads(None)
 
 
 def test_python_threads_can_share_a_program(large):

@@ -49,7 +49,7 @@ def multiply_adds(w: Workload) -> int:
     return len(w.x) * (2 * len(w.source) + int((w.source >= w.n_in).sum()))
 
 
-@jit.takes("Fiiii")
+@jit.takes("Fii")
 def _multiply_add(t, memory, count, *_):
     totals = [trace.Variable((memory + k).load(t.vector)) for k in range(12)]
     factor = memory.load(t.vector)
@@ -63,8 +63,12 @@ def _multiply_add(t, memory, count, *_):
 def peak_rate(dtype: str) -> float:
     """The multiply-adds per second of all cores, from a loop that does nothing else."""
     target, memory = jit.Target(8 * np.dtype(dtype).itemsize, 1), np.zeros(64, dtype)
-    signature = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 5)
+    signature = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 3)
     kernel, count = signature(jit.address(_multiply_add, target)), 20_000_000
-    jobs = [lambda: kernel(memory.ctypes.data, count, 0, 0, 0)] * threads.available()
-    seconds = min(timeit.repeat(lambda: threads.together(jobs), number=1, repeat=5))
-    return len(jobs) * count * 12 * target.vector / seconds
+    cores = threads.available()
+
+    def on_all_cores():
+        list(threads.pool().map(lambda _: kernel(memory.ctypes.data, count, 0), range(cores)))
+
+    seconds = min(timeit.repeat(on_all_cores, number=1, repeat=5))
+    return cores * count * 12 * target.vector / seconds

@@ -89,43 +89,48 @@ class _Side(NamedTuple):
     stride: Value  # from one node's weights to the next one's
 
 
-@kernel
-def dense_gradient(c: Call) -> None:
-    """g += y_j·s̄_i for the gains of a `dense` operation, over frames as in `sparse_gradient`.
-
-    In memory the weights form rows, padded to whole vectors. A row belongs to a node at one end
-    of the gains, and its columns to the nodes at the other.
+def _sides(c: Call) -> tuple[_Side, _Side]:
+    """In memory the weights form rows, padded to whole vectors. A row belongs to a node at one
+    end of the gains, and its columns to the nodes at the other.
     """
-    op, g = c.op, c.g + c.op.weight
+    op = c.op
     targets = c.slot(op.target).address, op.addend * c.lanes, op.count, op.row_step
     sources = c.taped(op.source).address, op.extra * -c.lanes, op.depth, op.column_step
 
     def side(first: tuple[Value, ...], second: tuple[Value, ...]) -> _Side:
         address, *rest = map(op.row_step.equals(1).where, first, second)
-        return _Side(Pointer(address.ir, g.element), *rest)
+        return _Side(Pointer(address.ir, c.g.element), *rest)
 
-    rows, columns = side(sources, targets), side(targets, sources)
-    small = c.steps.equals(1) if c.lanes == 1 else rows.nodes < 6
+    return side(sources, targets), side(targets, sources)
+
+
+@kernel
+def dense_gradient(c: Call) -> None:
+    """g += y_j·s̄_i for the gains of a `dense` operation, over frames as in `sparse_gradient`."""
+    small = c.steps.equals(1) if c.lanes == 1 else _sides(c)[0].nodes < 6
     with when(small):
-        _dot_products(c, g, rows, columns)
+        for step in loop(c.steps):
+            for position, value in products(c, step):
+                (c.g + position).store((c.g + position).load(value.width) + value)
     with when(~small):
-        _outer_products(c, g, rows, columns)
+        _outer_products(c, c.g + c.op.weight, *_sides(c))
 
 
-def _dot_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:
-    """A vector of weights at a time, for when there is too little work to be worth blocking."""
-    lanes, vector = c.lanes, c.t.vector
-    for step in loop(c.steps if lanes > 1 else 1):
-        for row in loop(rows.nodes):
-            signal = (rows.signals + step * rows.step + row * lanes).load(lanes)
-            for column in loop(columns.nodes, vector):
-                others = columns.signals + step * columns.step + column * lanes
-                place = g + row * rows.stride + column
-                if lanes == 1:
-                    place.store(others.load(vector).fma(signal[0], place.load(vector)))
-                else:
-                    slots = [(others + k * lanes).load(lanes) for k in range(vector)]
-                    place.store(place.load(vector) + sums([dot(c, signal, s) for s in slots]))
+def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value]]:
+    """One step's y_j·s̄_i and their position, a vector of weights at a time."""
+    (rows, columns), lanes, vector = _sides(c), c.lanes, c.t.vector
+    for first, size in blocks(rows.nodes, (4, 1) if lanes == 1 else (1,)):
+        own = rows.signals + rows.step * step + first * lanes
+        signals = [(own + r * lanes).load(lanes) for r in range(size)]
+        for column in loop(columns.nodes, vector):
+            others = columns.signals + columns.step * step + column * lanes
+            if lanes == 1:
+                values = [others.load(vector) * signal[0] for signal in signals]
+            else:
+                slots = [(others + k * lanes).load(lanes) for k in range(vector)]
+                values = [sums([dot(c, signal, slot) for slot in slots]) for signal in signals]
+            for r, value in enumerate(values):
+                yield c.op.weight + (first + r) * rows.stride + column, value
 
 
 def _outer_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:

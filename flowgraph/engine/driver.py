@@ -16,7 +16,7 @@ from numba import types
 
 from flowgraph.engine.layout import ALIVE, IMPULSE
 from flowgraph.engine.operation import run
-from flowgraph.engine.tile import REPORT_BYTES, Failure, Tile, at
+from flowgraph.engine.tile import HEAD_BYTES, REPORT_BYTES, Failure, Tile, at
 from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, loop, when
 
@@ -56,7 +56,7 @@ def workspace_bytes(header: Header, t: jit.Target, steps: int) -> int:
     taped = header.back_size > 0
     frames = 1 + (steps if taped else min(steps, header.window))
     slots = header.size * frames + header.back_size * (1 + header.window) + SLACK
-    return REPORT_BYTES + (taped * header.weights + slots * t.lanes) * t.bits // 8
+    return HEAD_BYTES + (taped * header.weights + slots * t.lanes) * t.bits // 8
 
 
 class Arrays(NamedTuple):
@@ -71,7 +71,7 @@ class Arrays(NamedTuple):
     final: Any  # per item, takes the state after the last step
     observed: Any  # a list of slots in the last network that is run
     out: Any  # per row, takes those slots
-    vector: Any  # the gradient is added to it; or the memory of the update operations
+    vector: Any  # the gradient is added to it
 
 
 def _observe(tile: Tile, a: Arrays, frame: Pointer, step: Value) -> None:
@@ -139,13 +139,16 @@ def _backward(
     return cost.value
 
 
-@jit.takes("IF" + "FFFFIFFIFF" + "iii")
-def drive(t: jit.Target, header: Pointer, work: Pointer, *rest: Any) -> Value:
+@jit.takes("F")
+def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
     """Run the items from `first` to `end`, and return their cost, or NaN if anything failed."""
-    *arrays, first, end, steps, taped = rest
-    h, a = Header(*(header[k] for k in range(len(Header._fields)))), Arrays(*arrays)
+    given = at(work.address + REPORT_BYTES)
+    header, first, end, steps, *arrays = (given[k] for k in range(4 + len(Arrays._fields)))
+    h = Header(*(at(header)[k] for k in range(len(Header._fields))))
+    a = Arrays(*(Pointer(address.ir, work.element) for address in arrays))
+    a = a._replace(spans=at(a.spans.address), observed=at(a.observed.address))
     Pointer(work.ir, INT)[0] = Failure.NONE
-    g, cost = work + REPORT_BYTES * 8 // t.bits, Variable(trace.real(0.0))
+    g, cost = work + HEAD_BYTES * 8 // t.bits, Variable(trace.real(0.0))
     nan = Variable(first < 0)
 
     def tiles(first: Value, end: Value) -> Iterator[Tile]:
@@ -167,7 +170,7 @@ def drive(t: jit.Target, header: Pointer, work: Pointer, *rest: Any) -> Value:
         for tile in tiles(start, stop):
             _forward(tile, h, a, tape, taped)
             cost.value += _backward(tile, h, a, back, tape, g)
-        run(at(h.update_ops), h.update_count, a.vector, tape, a.w, g, stop - start)
+        run(at(h.update_ops), h.update_count, back, tape, a.w, g, stop - start)
     free = at(h.free)
     for k in loop(free[0], 3):
         source, target = g + free[1 + k], a.vector + free[2 + k]
@@ -179,14 +182,14 @@ def drive(t: jit.Target, header: Pointer, work: Pointer, *rest: Any) -> Value:
     return (nan.value & (cost.value < math.inf)).where(math.nan, cost.value)
 
 
-def _enter(kernel, header, work, a, b, c, d, e, f, g, h, i, j, first, end, steps):  # type: ignore[no-untyped-def]
-    return jit.invoke(kernel, (header, work, a, b, c, d, e, f, g, h, i, j, first, end, steps))
+def _enter(kernel, work, box, drive, header, first, end, steps, a, b, c, d, e, f, g, h, i, j):  # type: ignore[no-untyped-def]
+    jit.deposit(work + REPORT_BYTES, (header, first, end, steps, a, b, c, d, e, f, g, h, i, j))
+    return jit.invoke(kernel, (work, box, drive)) if box else jit.invoke(drive, (work,))
 
 
 @functools.cache
 def entry(bits: int) -> Callable[..., float]:
-    """What Python calls, with the address of `drive` and then its arguments."""
-    whole, lists = types.int64, jit.INTEGERS
-    flat, table = jit.array(bits, 1), jit.array(bits, 2)
+    """What Python calls. It runs `drive` on a workspace, or has `kernel` post that to a `box`."""
+    lists, flat, table = jit.INTEGERS, jit.array(bits, 1), jit.array(bits, 2)
     arrays = Arrays(flat, table, table, table, lists, table, table, lists, table, flat)
-    return jit.entry(_enter, (whole, lists, whole, *arrays, whole, whole, whole))
+    return jit.entry(_enter, (*[types.int64] * 8, *arrays))

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from collections.abc import Iterator
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from flowgraph import threads
 from flowgraph.data import NO_SPANS, Data
-from flowgraph.engine import driver
+from flowgraph.engine import driver, workers
 from flowgraph.engine.plan import Linked, Plan, Want, aligned
 from flowgraph.engine.settle import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
 
-_WORK_PER_THREAD = 1_500_000  # multiply-adds; below this, waking a thread costs more than it saves
-_HEAD_START = 280_000  # vector multiply-adds, in the time that a thread takes to wake
+_WORK_PER_THREAD = 500_000  # multiply-adds; below this, a thread costs more than it saves
 _WORK_PER_CALL = 1_000_000_000
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _TAPE_BYTES = 1 << 27
@@ -27,7 +25,8 @@ _KEPT_BYTES = 1 << 28
 _NOTHING = {bits: np.empty((0, 0), f"float{bits}") for bits in (32, 64)}
 
 # Fresh memory costs a page fault per page, so workspaces are lent out again.
-_spare: list[tuple[np.ndarray, int]] = []
+_Workspace = tuple[np.ndarray, int]  # and its address
+_spare: list[_Workspace] = []
 
 
 def lanes_for(plan: Plan, count: int, steps: int) -> int:
@@ -38,7 +37,7 @@ def lanes_for(plan: Plan, count: int, steps: int) -> int:
     if long or (4 * count <= max(vector, 4) and not plan.layout.loops):
         return 1
     lanes = vector
-    while lanes < min(count, 4 * vector) and 2 * lanes * frame * steps <= _TAPE_BYTES:
+    while lanes < min(count, plan.widest) and 2 * lanes * frame * steps <= _TAPE_BYTES:
         if lanes > vector and 2 * lanes * frame > _FRAME_BYTES:
             break
         lanes *= 2
@@ -67,35 +66,20 @@ def execute(
     lanes = lanes_for(plan, -(-count // shares), data.steps if cost else 1)
     linked = plan.linked(lanes, cost, want)
     size = 0 if want == "cost" else len(plan.wiring.free_edges)
-
-    each *= 1000 if linked.calls_back else 1
+    job = Job(plan, linked, weights, data, observed, out, final)
+    vector = np.zeros(size, data.x.dtype)
     if work <= 1 and not linked.calls_back:
-        vector = np.zeros(size, data.x.dtype)
-        return launch(plan, linked, weights, data, vector, 0, count, observed, out, final), vector
-    wanted = True
+        return job.run(vector, 0, count), vector
 
-    def part(first: int, end: int) -> tuple[float, np.ndarray]:
-        total, vector = 0.0, np.zeros(size, data.x.dtype)
-        for a, b in itertools.takewhile(lambda _: wanted, slices(each, first, end, lanes)):
-            total += launch(plan, linked, weights, data, vector, a, b, observed, out, final)
-        return total, vector
-
-    tiles = -(-count // lanes)
-    shares = max(1, min(shares, tiles))
-    # This thread takes more, since the others start late and must be done before it is.
-    extra = min(_HEAD_START * plan.vector // max(1, each * lanes), tiles - shares)
-    ends = (extra + (tiles - extra) * share // shares for share in range(1, shares + 1))
-    cuts = [0, *(min(count, end * lanes) for end in ends)]
-    try:
-        parts = threads.together(
-            [functools.partial(part, *cut) for cut in itertools.pairwise(cuts)]
-        )
-    finally:
-        wanted = False
-    total, vector = parts[0]
-    with np.errstate(all="ignore"):
-        for value, more in parts[1:]:
-            total, vector = total + value, np.add(vector, more, out=vector)
+    if linked.calls_back:
+        each, shares = 1000 * each, 1
+    total, others = 0.0, [np.zeros(size, vector.dtype) for _ in range(shares - 1)]
+    for first, end in slices(each, 0, count, lanes * shares):
+        total += job.share([vector, *others], first, end)
+    if size:
+        with np.errstate(all="ignore"):
+            for more in others:
+                vector += more
     return total, vector
 
 
@@ -105,38 +89,69 @@ def slices(work: int, first: int, end: int, multiple: int) -> Iterator[tuple[int
     return ((start, min(start + size, end)) for start in range(first, end, size))
 
 
-def launch(
-    plan: Plan,
-    linked: Linked,
-    weights: np.ndarray,
-    data: Data,
-    vector: np.ndarray,
-    first: int,
-    end: int,
-    observed: np.ndarray = NO_SPANS,
-    out: np.ndarray | None = None,
-    final: np.ndarray | None = None,
-) -> float:
-    """One call of the driver."""
-    if linked.calls_back and threading.current_thread() is threading.main_thread():
-        # Ctrl-C is raised in the main thread. Inside a callback it would be lost, with a value.
-        job = plan, linked, weights, data, vector, first, end, observed, out, final
-        return threads.elsewhere(functools.partial(launch, *job))
-    nothing = _NOTHING[plan.bits]
-    need = driver.workspace_bytes(linked.header, linked.target, data.steps)
-    try:
-        memory, address = _spare.pop()
-    except IndexError:
-        memory, address = nothing, 0
-    if memory.nbytes < need:
+class Job(NamedTuple):
+    """Calls of the driver on ranges of the same data. Each adds its gradient to a `vector`."""
+
+    plan: Plan
+    linked: Linked
+    weights: np.ndarray
+    data: Data
+    observed: np.ndarray = NO_SPANS
+    out: np.ndarray | None = None
+    final: np.ndarray | None = None
+
+    def run(self, vector: np.ndarray, first: int, end: int) -> float:
+        """The cost of the items from `first` to `end`."""
+        if self.linked.calls_back and threading.current_thread() is threading.main_thread():
+            # Ctrl-C is raised in the main thread. Inside a callback it would be lost, with a value.
+            return threads.pool().submit(self.run, vector, first, end).result()
+        space = self._borrow()
+        return self._checked(self._enter(0, 0, space, vector, first, end), space)
+
+    def share(self, vectors: list[np.ndarray], first: int, end: int) -> float:
+        """As `run`, in a fixed part for each vector, so that results repeat exactly."""
+        lanes = self.linked.target.lanes
+        tiles = -(-(end - first) // lanes)
+        shares = min(len(vectors), tiles)
+        cuts = [min(first - (-tiles * k // shares) * lanes, end) for k in range(shares + 1)]
+        posted = []
+        for vector, start, stop in zip(vectors[1:], cuts[1:], cuts[2:]):
+            worker, space = workers.hire(), self._borrow()
+            worker.holds = self, space, vector
+            if self._enter(worker.post, worker.box, space, vector, start, stop):
+                worker.wake()
+            posted.append((worker, space))
+        try:
+            total = self.run(vectors[0], first, cuts[1])
+        finally:
+            results = [(worker.result(), space) for worker, space in posted]
+        return total + sum(itertools.starmap(self._checked, results))
+
+    def _borrow(self) -> _Workspace:
+        need = driver.workspace_bytes(self.linked.header, self.linked.target, self.data.steps)
+        try:
+            if (space := _spare.pop())[0].nbytes >= need:
+                return space
+        except IndexError:
+            pass
         # numpy asks for huge pages from 4 MB on, and they spare the frames many cache conflicts.
         memory = aligned(max(need, 1 << 22), np.uint8, 1 << 21)
-        address = memory.ctypes.data
-    try:
-        cost = driver.entry(plan.bits)(
+        return memory, memory.ctypes.data
+
+    def _enter(
+        self, post: int, box: int, space: _Workspace, vector: np.ndarray, first: int, end: int
+    ) -> float:
+        plan, linked, weights, data, observed, out, final = self
+        nothing = _NOTHING[plan.bits]
+        return driver.entry(plan.bits)(
+            post,
+            space[1],
+            box,
             linked.drive,
             linked.record,
-            address,
+            first,
+            end,
+            data.steps,
             weights,
             data.x,
             nothing if data.d is None else data.d,
@@ -147,18 +162,15 @@ def launch(
             observed,
             nothing if out is None else out,
             vector,
-            first,
-            end,
-            data.steps,
         )
-        if cost != cost:
-            report = memory[: REPORT.itemsize].view(REPORT)[0]
-            if report["failure"]:
-                _raise(plan, data, report)
+
+    def _checked(self, cost: float, space: _Workspace) -> float:
+        """Raise any failure that a call reported, or else take its workspace back."""
+        if cost != cost and (report := space[0][: REPORT.itemsize].view(REPORT)[0])["failure"]:
+            _raise(self.plan, self.data, report)
+        if space[0].nbytes <= _KEPT_BYTES:
+            _spare.append(space)
         return cost
-    finally:
-        if memory.nbytes <= _KEPT_BYTES:
-            _spare.append((memory, address))
 
 
 _REMEDIES = {

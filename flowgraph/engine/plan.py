@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 from array import array
 from collections.abc import Collection, Sequence
@@ -60,6 +61,9 @@ class Plan:
         # Roughly the multiply-adds for one row of data.
         self.work = len(wiring.sources) + 12 * len(wiring.functions) + len(wiring.nodes)
         self.work *= 30 if self.layout.loops else 1
+        # A large sparse loop fetches its states again and again, best from the nearest cache.
+        large = any(len(loop.states) >= 192 for loop in self.layout.loops.values())
+        self.widest = self.vector * (2 if large and not any(self.store.owner) else 4)  # lanes
         self._backward: dict[Want, Schedule] = {}
         self._linked: dict[tuple[int, str | None, Want], Linked] = {}
 
@@ -80,6 +84,11 @@ class Plan:
     def keeps(self, nodes: Sequence[int]) -> bool:
         """Whether the signals of these nodes outlive a step."""
         return self.layout.overwritten.isdisjoint(nodes)
+
+    @cached_property
+    def blocked(self) -> bool:
+        """Whether every free weight is in a dense block."""
+        return bool(np.array(self.store.owner)[self.wiring.trained[0]].all())
 
     @cached_property
     def output_slots(self) -> np.ndarray:
@@ -156,7 +165,7 @@ class Linked:
             back, count = plan.backward(want), len(plan.outputs)
             score = Op(scoring.KERNELS[cost], count=count, source=layout.size)
             pairs = zip(plan.output_slots[1:].tolist(), back.ports)
-            gradients, table = ([], []) if want == "cost" else plan.gradients(back)
+            self.gradients, table = ([], []) if want == "cost" else plan.gradients(back)
             edges, places = plan.wiring.trained
             free = [] if want == "cost" else _runs(plan.position[edges], places)
             header = header._replace(
@@ -166,23 +175,26 @@ class Linked:
                 back_count=len(back.ops),
                 score=self._link([score], list(itertools.chain(*pairs))),
                 targets=self._list(range(layout.size, layout.size + count)),
-                gradient_ops=self._link(gradients, table),
-                gradient_count=len(gradients),
+                gradient_ops=self._link(self.gradients, table),
+                gradient_count=len(self.gradients),
                 free=self._list(free),
             )
-        self.header, self.record = header, np.array(header, np.int64)
+        self.header, self.record = header, self._hold(array("q", header))
         self.drive = jit.address(driver.drive, target, cost is not None)
 
-    def amend(self, ops: list[Op], table: list[int], batch: int) -> None:
-        """In a copy: run `ops` after each batch, in place of handing out the gradient."""
-        self._arrays = list(self._arrays)
-        self.header = self.header._replace(
+    def updating(self, ops: list[Op], table: list[int], batch: int, gradient: bool) -> Linked:
+        """A copy that runs `ops` after each batch, and the gradient's operations only if asked."""
+        other = copy.copy(self)
+        other._arrays = list(self._arrays)
+        other.header = self.header._replace(
             batch=batch,
-            update_ops=self._link(ops, table),
+            update_ops=other._link(ops, table),
             update_count=len(ops),
-            free=self._list([]),
+            gradient_count=self.header.gradient_count if gradient else 0,
+            free=other._list([]),
         )
-        self.record = np.array(self.header, np.int64)
+        other.record = other._hold(array("q", other.header))
+        return other
 
     def _hold(self, numbers: array[int]) -> int:
         """Keep an array alive, and return its address."""

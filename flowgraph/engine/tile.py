@@ -21,12 +21,12 @@ class Failure(enum.IntEnum):
     BACKWARD = 3
 
 
-# The first bytes of the workspace.
+# A workspace starts with this, and then with the arguments of the call.
 REPORT = np.dtype(
     [(name, "i8") for name in ("failure", "loop", "pattern", "step")]
     + [(name, "f8") for name in ("fault", "residual")]
 )
-REPORT_BYTES = 64
+REPORT_BYTES, HEAD_BYTES = 64, 192
 
 
 def at(address: Value) -> Pointer:

@@ -2,49 +2,74 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowgraph.data import Data
-from flowgraph.engine.execute import lanes_for, launch, slices
+from flowgraph.engine import dense
+from flowgraph.engine.execute import Job, lanes_for, slices
 from flowgraph.engine.operation import Call, Op, kernel
-from flowgraph.engine.plan import Plan, aligned
+from flowgraph.engine.plan import Linked, Plan, aligned
 from flowgraph.simd.trace import Value, loop
 
 _SCALARS = 32
 
 
+class _Rule(NamedTuple):
+    """A formula for the next weights, and the names in its state.
+
+    The state follows the `extra` weights in memory: the scalars, then arrays as long as those.
+    """
+
+    formula: Callable[..., Value]
+    options: tuple[Any, ...]
+    scalars: tuple[str, ...]
+    arrays: tuple[str, ...]
+
+    def update(self, c: Call, gradients: Iterator[tuple[Value, Value]]) -> None:
+        """Change the weights at some positions, given a vector of their gradients for each."""
+        length, memory, vector = c.op.extra, c.w + c.op.extra, c.t.vector
+        numbers = {name: memory[k] for k, name in enumerate(self.scalars)}
+        numbers["items"] = c.steps.to_float().to_float(c.t.bits)
+        for at, g in gradients:
+            places = {n: memory + _SCALARS + k * length + at for k, n in enumerate(self.arrays)}
+            before = {name: place.load(vector) for name, place in places.items()}
+            state, old = SimpleNamespace(**numbers, **before), (c.w + at).load(vector)
+            new = self.formula(*self.options, old, g, state)
+            (c.w + at).store((before["step"] > 0).where(new, old))
+            for name, place in places.items():
+                if getattr(state, name) is not before[name]:
+                    place.store(getattr(state, name))
+
+
 @kernel
-def _update(
-    c: Call,
-    formula: Callable[..., Value],
-    options: tuple[Any, ...],
-    scalars: tuple[str, ...],
-    arrays: tuple[str, ...],
-) -> None:
-    """The table pairs each tied weight with the first of its tie. Only those have a step."""
-    t, op, memory, g, w, items = c.t, c.op, c.frame, c.g, c.w, c.steps
+def _update(c: Call, rule: _Rule) -> None:
+    """Update the first `count` weights, and clear their gradient.
+
+    The table pairs each tied weight with the first of its tie. Only those have a step.
+    """
+    op, g, ties = c.op, c.g, c.op.table
+
+    def gradients() -> Iterator[tuple[Value, Value]]:
+        for at in loop(op.count, c.t.vector):
+            yield at, (g + at).load(c.t.vector)
+            (g + at).store(g.zeros(c.t.vector))
+
     for k in loop(op.depth, 2):
-        g[op.table[k + 1]] += g[op.table[k]]
-    memory[scalars.index("updates")] += 1
-    numbers = {name: memory[k] for k, name in enumerate(scalars)}
-    numbers["items"] = items.to_float().to_float(t.bits)
-    for at in loop(op.count, t.vector):
-        places = {name: memory + _SCALARS + k * op.count + at for k, name in enumerate(arrays)}
-        before = {name: place.load(t.vector) for name, place in places.items()}
-        state, old = SimpleNamespace(**numbers, **before), (w + at).load(t.vector)
-        new = formula(*options, old, (g + at).load(t.vector), state)
-        (w + at).store((before["step"] > 0).where(new, old))
-        (g + at).store(g.zeros(t.vector))
-        for name, place in places.items():
-            if getattr(state, name) is not before[name]:
-                place.store(getattr(state, name))
+        g[ties[k + 1]] += g[ties[k]]
+    c.w[op.extra + rule.scalars.index("updates")] += 1
+    rule.update(c, gradients())
     for k in loop(op.depth, 2):
-        w[op.table[k]] = w[op.table[k + 1]]
+        c.w[ties[k]] = c.w[ties[k + 1]]
+
+
+@kernel
+def _update_block(c: Call, rule: _Rule) -> None:
+    """Update a dense block from one pattern, whose gradient then need not be stored."""
+    rule.update(c, dense.products(c, 0))
 
 
 def sweep(
@@ -66,22 +91,31 @@ def sweep(
     scalars = tuple(name for name, value in state.items() if not np.ndim(value))
     arrays = tuple(name for name in state if name not in scalars)
     first = plan.position[plan.wiring.free_edges]
-    memory = aligned(_SCALARS + len(arrays) * plan.length, weights.dtype)
-    memory[: len(scalars)] = [state[name] for name in scalars]
-    rows = memory[_SCALARS:].reshape(len(arrays), plan.length)
+    w = aligned(_SCALARS + (1 + len(arrays)) * plan.length, weights.dtype)
+    w[: plan.length + len(scalars)] = np.append(weights, [state[name] for name in scalars])
+    rows = w[plan.length + _SCALARS :].reshape(len(arrays), plan.length)
     for row, name in zip(rows, arrays):
         row[first] = state[name]
 
-    linked = copy.copy(plan.linked(lanes_for(plan, batch, data.steps), cost, "weights"))
-    ties = [pair for pair in plan.wiring.ties.items() if plan.wiring.free[pair[0]] >= 0]
-    table = plan.position[np.array(ties, int).ravel()].tolist()
-    op = Op((_update, formula, options, scalars, arrays), count=plan.length, depth=len(table))
-    linked.amend([op], table, batch)
-    w = aligned(plan.length, weights.dtype)
-    w[:] = weights
+    job = Job(
+        plan, _linked(plan, data, cost, batch, _Rule(formula, options, scalars, arrays)), w, data
+    )
     for start, end in slices(4 * plan.work * data.steps, 0, data.count, batch):
-        launch(plan, linked, w, data, memory, start, end)
+        job.run(w[:0], start, end)
 
     state["updates"] += -(-data.count // batch)
     state.update((name, row[first].astype(float)) for row, name in zip(rows, arrays))
     return w[first].astype(float)
+
+
+def _linked(plan: Plan, data: Data, cost: str, batch: int, rule: _Rule) -> Linked:
+    wiring, linked = plan.wiring, plan.linked(lanes_for(plan, batch, data.steps), cost, "weights")
+    ties = [pair for pair in wiring.ties.items() if wiring.free[pair[0]] >= 0]
+    table = plan.position[np.array(ties, int).ravel()].tolist()
+    whole = Op((_update, rule), count=plan.length, depth=len(table), extra=plan.length)
+    if batch > 1 or ties or wiring.delays or not plan.blocked:
+        return linked.updating([whole], table, batch, gradient=True)
+    blocks = [
+        op._replace(kernel=(_update_block, rule), extra=plan.length) for op in linked.gradients
+    ]
+    return linked.updating([whole._replace(count=0), *blocks], table, batch, gradient=False)

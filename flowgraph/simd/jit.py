@@ -8,7 +8,7 @@ import functools
 import hashlib
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -87,7 +87,7 @@ def address(function: Traced, target: Target, *options: Any) -> int:
         return builder.call(kernel, cgutils.unpack_tuple(builder, values[0]))
 
     body = intrinsic(lambda context, arguments: (types.float64(arguments), generate))
-    template = {5: _five, 6: _six, 15: _fifteen}[len(kinds)]
+    template = _TEMPLATES[len(kinds)]
     name = _cache_name(function.__name__, function.__module__, target, *options)
     signature = types.float64(*[types.int64] * len(kinds))
     compiled = _cached(numba.cfunc, signature, _named(template, name, _body=body))
@@ -99,16 +99,19 @@ _alive: list[Any] = []
 _body: Any = None
 
 
-def _five(a: int, b: int, c: int, d: int, e: int) -> float:
-    return _body((a, b, c, d, e))
+def _one(a: int) -> float:
+    return _body((a,))
+
+
+def _three(a: int, b: int, c: int) -> float:
+    return _body((a, b, c))
 
 
 def _six(a: int, b: int, c: int, d: int, e: int, f: int) -> float:
     return _body((a, b, c, d, e, f))
 
 
-def _fifteen(a, b, c, d, e, f, g, h, i, j, k, m, n, p, q):  # type: ignore[no-untyped-def]
-    return _body((a, b, c, d, e, f, g, h, i, j, k, m, n, p, q))
+_TEMPLATES = {1: _one, 3: _three, 6: _six}
 
 
 def _named(template: Any, name: str, **names: Any) -> FunctionType:
@@ -154,19 +157,37 @@ def entry(template: Callable[..., float], signature: Any) -> Callable[..., float
 
 @intrinsic
 def invoke(context: Any, kernel: Any, arguments: Any) -> Any:
-    """In an `entry`, call a kernel. An array is passed as its address, or 0 if it is empty."""
+    """In an `entry`, call a kernel."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
         with trace.tracing(builder):
-            passed = []
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, values[1])):
-                if isinstance(kind, types.Array):
-                    array = context.make_array(kind)(context, builder, value)
-                    value = (Value(array.nitems) > 0).where(Pointer(array.data, INT).address, 0).ir
-                passed.append(Value(value))
-            return trace.call(Value(values[0]), *passed).ir
+            return trace.call(
+                Value(values[0]), *_integers(context, builder, arguments, values[1])
+            ).ir
 
     return types.float64(kernel, arguments), generate
+
+
+@intrinsic
+def deposit(context: Any, address: Any, arguments: Any) -> Any:
+    """In an `entry`, write arguments to memory, for a kernel to find there."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        with trace.tracing(builder):
+            for k, value in enumerate(_integers(context, builder, arguments, values[1])):
+                Pointer(values[0], INT)[k] = value
+
+    return types.none(address, arguments), generate
+
+
+def _integers(context: Any, builder: Any, kinds: Any, values: ir.Value) -> Iterator[Value]:
+    """An array is passed as its address, or 0 if it is empty."""
+    for kind, value in zip(kinds, cgutils.unpack_tuple(builder, values)):
+        if isinstance(kind, types.Array):
+            array = context.make_array(kind)(context, builder, value)
+            yield (Value(array.nitems) > 0).where(Pointer(array.data, INT).address, 0)
+        else:
+            yield Value(value)
 
 
 def array(bits: int, dimensions: int) -> types.Array:

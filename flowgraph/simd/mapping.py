@@ -27,16 +27,17 @@ def each(formula: Formula | None, address: Value, x: Value) -> Value:
     return pack([call(address, wide[lane]) for lane in range(x.width)]).to_float(x.info.bits)
 
 
-@jit.takes("FFiii")
+@jit.takes("FFiiii")
 def _map(
-    target: jit.Target, x: Pointer, y: Pointer, count: Value, address: Value, _: Value, formula: Any
+    target: jit.Target, x: Pointer, y: Pointer, count: Value, address: Value, *rest: Any
 ) -> None:
+    *_, formula = rest
     for at, width in blocks(count, (target.lanes, 1)):
         (y + at).store(each(formula, address, (x + at).load(width)))
 
 
 def _enter(kernel: int, x: np.ndarray, y: np.ndarray, address: int) -> float:
-    return jit.invoke(kernel, (x, y, x.size, address, 0))
+    return jit.invoke(kernel, (x, y, x.size, address, 0, 0))
 
 
 @functools.cache

@@ -258,6 +258,15 @@ class Pointer:
     def address(self) -> Value:
         return Value(_builder.ptrtoint(self.ir, INT))
 
+    def exchange(self, new: int) -> Value:
+        """Atomically write an integer, and return the one that was there."""
+        return Value(_builder.atomic_rmw("xchg", self.ir, integer(new).ir, "seq_cst"))
+
+    def replace(self, old: int, new: int) -> Value:
+        """Atomically write an integer if `old` is there, and return whether it was."""
+        result = _builder.cmpxchg(self.ir, integer(old).ir, integer(new).ir, "seq_cst", "seq_cst")
+        return Value(_builder.extract_value(result, 1))
+
     def prefetch(self) -> None:
         """Start to bring this address into the cache. It need not be valid."""
         word, address = ir.IntType(32), Pointer(self.ir, ir.IntType(8)).ir
