@@ -118,6 +118,17 @@ def test_compiled_updates_equal_those_in_python(penalty, batch_size, delay):
     assert_allclose(*results, atol=1e-7)
 
 
+@pytest.mark.parametrize("sizes", [[5, 9, 2], [19, 3, 17], [13, 1]])
+def test_real_time_updates_of_dense_blocks_equal_those_in_python(sizes):
+    rng = np.random.default_rng(0)
+    x, d = rng.normal(size=(30, sizes[0])), rng.normal(size=(30, sizes[-1]))
+    nets = fg.layered(sizes), fg.layered(sizes)
+    for net, rule in zip(nets, (Adam, Slow)):
+        net.edges[next(iter(net.edges("x2")))]["trainable"] = False
+        fg.train(net, x, d, optimizer=rule(0.01), penalty=Laplacian(0.3), batch_size=1, epochs=2)
+    assert_allclose(nets[0].weights, nets[1].weights, atol=1e-12)
+
+
 @pytest.mark.parametrize(
     "optimizer",
     [

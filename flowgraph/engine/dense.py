@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowgraph.engine.kernels import dot, start
+from flowgraph.engine.kernels import start
 from flowgraph.engine.operation import Call, kernel, vectors
 from flowgraph.simd.jit import REGISTERS
 from flowgraph.simd.trace import (
@@ -107,7 +107,7 @@ def _sides(c: Call) -> tuple[_Side, _Side]:
 @kernel
 def dense_gradient(c: Call) -> None:
     """g += y_j·s̄_i for the gains of a `dense` operation, over frames as in `sparse_gradient`."""
-    small = c.steps.equals(1) if c.lanes == 1 else _sides(c)[0].nodes < 6
+    small = c.steps.equals(1) if c.lanes == 1 else _few(c)
     with when(small):
         for step in loop(c.steps):
             for position, value in products(c, step):
@@ -116,21 +116,39 @@ def dense_gradient(c: Call) -> None:
         _outer_products(c, c.g + c.op.weight, *_sides(c))
 
 
+def _few(c: Call) -> Value:
+    """Whether too few weights share a transposed vector for that to pay."""
+    rows, columns = _sides(c)
+    return (rows.nodes < 12) | (columns.nodes <= c.t.vector // 2)
+
+
 def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value]]:
     """One step's y_j·s̄_i and their position, a vector of weights at a time."""
-    (rows, columns), lanes, vector = _sides(c), c.lanes, c.t.vector
-    for first, size in blocks(rows.nodes, (4, 1) if lanes == 1 else (1,)):
+    (rows, columns), lanes = _sides(c), c.lanes
+    span = c.t.vector if lanes == 1 else min(c.t.vector, REGISTERS // 4)
+    for first, size in blocks(rows.nodes, (4, 1) if lanes == 1 else (3, 2, 1)):
         own = rows.signals + rows.step * step + first * lanes
-        signals = [(own + r * lanes).load(lanes) for r in range(size)]
-        for column in loop(columns.nodes, vector):
+        for column in loop(columns.nodes, span):
             others = columns.signals + columns.step * step + column * lanes
             if lanes == 1:
-                values = [others.load(vector) * signal[0] for signal in signals]
+                values = [others.load(span) * own[r] for r in range(size)]
             else:
-                slots = [(others + k * lanes).load(lanes) for k in range(vector)]
-                values = [sums([dot(c, signal, slot) for slot in slots]) for signal in signals]
+                values = _dot_products(c, own, size, others, span)
             for r, value in enumerate(values):
                 yield c.op.weight + (first + r) * rows.stride + column, value
+
+
+def _dot_products(c: Call, own: Pointer, rows: int, others: Pointer, columns: int) -> list[Value]:
+    """For each of some slots, a vector of its sums over the lanes with each of some others."""
+    vector = c.t.vector
+    grid = [[Variable(own.zeros(vector)) for _ in range(columns)] for _ in range(rows)]
+    for lane in loop(c.lanes, vector):
+        down = [(own + row * c.lanes + lane).load(vector) for row in range(rows)]
+        for column in range(columns):
+            across = (others + column * c.lanes + lane).load(vector)
+            for value, totals in zip(down, grid):
+                totals[column].value = across.fma(value, totals[column].value)
+    return [sums([total.value for total in totals]) for totals in grid]
 
 
 def _outer_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:

@@ -21,6 +21,7 @@ from flowgraph.wiring import Wiring
 _IDENTITY = reference(nonlinearity("identity").function)
 _SMALLEST_SEARCHED = 16  # the gains in a stage
 _SHORTEST_FUSED = 8  # rows
+_LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branches than it saves
 
 Incoming = Mapping[int, list[int]] | Sequence[list[int]]
 """For each node, the edges to be added into it."""
@@ -179,10 +180,11 @@ class Emitter:
             table.append(len(edges := gains[node]))
             table += map(origin, edges)
             table += store.row(edges)
-        gradient = False
+        gradient = 0
         if self.gradient:
             edges = [edge for node in run for edge in gains[node]]
-            if gradient := not any(map(store.owner.__getitem__, edges)):
+            if not any(map(store.owner.__getitem__, edges)):
+                gradient = 4 if len(edges) >= _LONG_ROW * len(run) else 1
                 self.served += edges
         self._emit(sparse, (gradient,), run, self.layout.slot[run[0]], 0, start)
         self.head = len(self.ops) - 1

@@ -68,7 +68,7 @@ def execute(
     size = 0 if want == "cost" else len(plan.wiring.free_edges)
     job = Job(plan, linked, weights, data, observed, out, final)
     vector = np.zeros(size, data.x.dtype)
-    if work <= 1 and not linked.calls_back:
+    if shares == 1 and each * count <= _WORK_PER_CALL and not linked.calls_back:
         return job.run(vector, 0, count), vector
 
     if linked.calls_back:

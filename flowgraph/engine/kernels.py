@@ -104,23 +104,26 @@ def start(c: Call, adds: bool, row: Value, first: Value | int, width: int) -> Va
 
 
 @kernel
-def sparse(c: Call, adds: bool, gradient: bool, *then: tuple[Any, ...]) -> None:
+def sparse(c: Call, adds: bool, gradient: int, *then: tuple[Any, ...]) -> None:
     """target = Σ weight·source. Per row, the table has a length, then sources and positions.
 
     Fetching the sources takes most of the time, so other work is done while they arrive. With
-    `gradient`, that is g += y_j·s̄_i, for the y_j on the tape from slot `source`. `then` lists
-    the kernels of the body, each of which works on the targets of the operation before it.
+    `gradient`, that is g += y_j·s̄_i for so many gains at a time, with the y_j on the tape from
+    slot `source`. `then` lists the kernels of the body, each of which works on the targets of
+    the operation before it.
     """
     op, at = c.op, Variable(0)
 
     def summed(row: Value) -> Value:
         total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
         length, sources = op.table[at.value], op.table + at.value + 1
-        for k in loop(length):
-            source, position = c.slot(sources[k]).load(c.lanes), sources[length + k]
-            total.value = source.fma(c.w[position], total.value)
+        for first, size in blocks(length, (gradient, 1) if gradient > 1 else (1,)):
+            signals = [c.slot(sources[first + k]).load(c.lanes) for k in range(size)]
+            positions = [sources[length + first + k] for k in range(size)]
+            for signal, position in zip(signals, positions):
+                total.value = signal.fma(c.w[position], total.value)
             if gradient:
-                c.g[position] += dot(c, y, source).sum()
+                _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals])
         at.value += 1 + 2 * length
         return total.value
 
@@ -172,18 +175,23 @@ def sparse_gradient(c: Call) -> None:
     """
     op = c.op
     for first, size in blocks(op.count, (4, 1)):
-        gains = [[op.table[3 * (first + gain) + k] for k in range(3)] for gain in range(size)]
+        gains = [op.table + 3 * (first + k) for k in range(size)]
         totals = [Variable(c.g.zeros(min(c.lanes, c.t.vector))) for _ in gains]
         for step in loop(c.steps):
-            for total, (j, i, _) in zip(totals, gains):
-                y, s_bar = c.taped(j - step * op.extra), c.slot(i + step * op.addend)
-                total.value += dot(c, y.load(c.lanes), s_bar.load(c.lanes))
-        results = sums([total.value for total in totals])
-        for gain, (_, _, position) in enumerate(gains):
-            c.g[position] += results[gain]
+            for total, gain in zip(totals, gains):
+                y, s_bar = c.taped(gain[0] - step * op.extra), c.slot(gain[1] + step * op.addend)
+                total.value += _dot(c, y.load(c.lanes), s_bar.load(c.lanes))
+        _scatter(c.g, [gain[2] for gain in gains], [total.value for total in totals])
 
 
-def dot(c: Call, left: Value, right: Value) -> Value:
+def _scatter(g: Pointer, positions: list[Value], vectors: list[Value]) -> None:
+    """Add the sum of each vector at its position."""
+    totals = sums(vectors)
+    for k, position in enumerate(positions):
+        g[position] += totals[k]
+
+
+def _dot(c: Call, left: Value, right: Value) -> Value:
     """The products of two slots' values, added up as far as one register."""
     (a, b), *rest = zip(*(side.split(min(c.lanes, c.t.vector)) for side in (left, right)))
     return functools.reduce(lambda total, pair: pair[0].fma(pair[1], total), rest, a * b)
