@@ -2,6 +2,6 @@
 
 `layout` gives each node a slot in a frame, `schedule` turns a graph into a list of operations,
 and `plan` does so for the network and for `transpose(linearize(network))`. Each operation names
-one of a few cached `kernels`, so a new topology compiles nothing. The `driver` takes a tile of
+one of a few cached kernels, so a new topology compiles nothing. The `driver` takes a tile of
 patterns forward, backward and into the gradient while it is in the cache.
 """

@@ -16,7 +16,7 @@ from flowgraph.engine.layout import ALIVE, Report
 from flowgraph.engine.operation import FIELDS, Call, kernel, run, vectors
 from flowgraph.simd.elementary import Formula
 from flowgraph.simd.mapping import each
-from flowgraph.simd.trace import Value, Variable, blocks, loop, sums, when
+from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, sums, when
 
 Step = Callable[[Value, Value], Value]
 Rule = Callable[[Call, Any, Value, Value], Value]

@@ -48,6 +48,7 @@ class Tile:
         steps: Value,
     ) -> None:
         self.t, self.work, self.nan, self.first = t, work, nan, first
+        self.side = min(t.lanes, t.vector)
         self.count = (end - first).at_most(t.lanes)
         # Spare lanes point at the last item, so that they read valid memory.
         self.items = items = (trace.lane_numbers(t.lanes) + first).at_most(end - 1)
@@ -74,20 +75,29 @@ class Tile:
     def flag(self, truth: Value) -> Value:
         return truth.where(self.work.zeros(self.t.lanes) + 1, 0.0)
 
+    def _squares(
+        self, data: Pointer, rows: Value, slots: Pointer
+    ) -> Iterator[tuple[Value, Value, Value, list[Pointer]]]:
+        """Cut some rows of `data` into squares, each a transposition away from the frame's order.
+
+        Yields the first lane and column, which of the columns exist, and where the rows start.
+        """
+        offsets = slots.scratch(self.t.lanes)
+        offsets.store(rows * slots[0])
+        for lane in loop(self.t.lanes, self.side):
+            for column in loop(slots[0], self.side):
+                starts = [data + (offsets[lane + k] + column) for k in range(self.side)]
+                present = trace.first_lanes(slots[0] - column, self.side)
+                yield lane, column, present if self.side > 1 else present.constant(1), starts
+
     def load(self, data: Pointer, rows: Value, frame: Pointer, slots: Pointer) -> None:
         """Copy a row of `data` per lane into the listed slots, and fail if one is not finite."""
-        lanes, width, columns = self.t.lanes, min(self.t.lanes, self.t.vector), slots[0]
-        offsets, bad = rows * columns, Variable(data.zeros(width).bits())
-        for first in loop(lanes, width):
-            starts = [data + offsets[first + lane] for lane in range(width)]
-            for column, size in trace.blocks(columns, sorted({width, 1}, reverse=True)):
-                if size == width:
-                    values = trace.transposed([(row + column).load(width) for row in starts])
-                else:
-                    values = [trace.pack([row[column] for row in starts])]
-                for k, value in enumerate(values):
+        bad = Variable(data.zeros(self.side).bits())
+        for lane, column, present, starts in self._squares(data, rows, slots):
+            for k, value in enumerate(trace.transposed([start.read(present) for start in starts])):
+                with when(column + k < slots[0]):
                     bad.value |= (value - value).bits()
-                    (frame + slots[1 + column + k] * lanes + first).store(value)
+                    (frame + slots[1 + column + k] * self.t.lanes + lane).store(value)
         with when((~bad.value.equals(0)).any()):
             self._fail(Failure.DATA)
 
@@ -96,12 +106,15 @@ class Tile:
     ) -> None:
         """Copy the listed slots to a row of `data`, if there is any, for each chosen lane."""
         with when((data.address > 0) & lanes.any()):
-            for lane in loop(self.count):
-                with when(lanes[lane]):
-                    row = data + rows[lane] * slots[0]
-                    for column in loop(slots[0]):
-                        row[column] = value = frame[slots[1 + column] * self.t.lanes + lane]
-                        self.nan.value |= ~value.equals(value)
+            chosen = frame.scratch(self.t.lanes)
+            chosen.store(self.flag(lanes))
+            for lane, column, present, starts in self._squares(data, rows, slots):
+                listed = [slots[(1 + column + k).at_most(slots[0])] for k in range(self.side)]
+                values = [(frame + slot * self.t.lanes + lane).load(self.side) for slot in listed]
+                for k, (start, row) in enumerate(zip(starts, trace.transposed(values))):
+                    with when(chosen[lane + k] > 0):
+                        start.write(row, present)
+                        self.nan.value |= (~row.equals(row)).any()
 
     def keep(self, frame: Pointer, slots: Value, step: Value) -> None:
         """Zero the lanes that have no pattern, which then add nothing to any sum."""

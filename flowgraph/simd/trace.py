@@ -16,7 +16,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-INT = ir.IntType(64)
+INT, _WORD = ir.IntType(64), ir.IntType(32)
 FLOATS = {64: ir.DoubleType(), 32: ir.FloatType()}
 
 # Tracing happens under numba's compiler lock, so one builder serves all threads.
@@ -31,6 +31,11 @@ def tracing(builder: ir.IRBuilder) -> Iterator[None]:
         yield
     finally:
         _builder = outer
+
+
+def _intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    return _builder.call(cgutils.get_or_insert_function(_builder.module, signature, name), operands)
 
 
 def _arithmetic(real: str, whole: str, swap: bool = False) -> Callable[[Value, Any], Value]:
@@ -107,10 +112,7 @@ class Value:
     def intrinsic(self, name: str, *others: Any) -> Value:
         operands = [self.ir, *(self.constant(other).ir for other in others)]
         suffix = f"v{self.width}" * bool(self.width) + self.element.intrinsic_name
-        signature = ir.FunctionType(self.ir.type, [self.ir.type] * len(operands))
-        full_name = f"llvm.{name}.{suffix}"
-        function = cgutils.get_or_insert_function(_builder.module, signature, full_name)
-        return Value(_builder.call(function, operands))
+        return Value(_intrinsic(f"llvm.{name}.{suffix}", self.ir.type, *operands))
 
     def fma(self, factor: Any, addend: Any) -> Value:
         return self.intrinsic("fmuladd", factor, addend)
@@ -175,7 +177,7 @@ class Value:
 
     def pick(self, lanes: Sequence[int], following: Value | None = None) -> Value:
         """The given lanes of this vector, numbering on through `following`."""
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+        mask = ir.Constant(ir.VectorType(_WORD, len(lanes)), list(lanes))
         second = self if following is None else following
         return Value(_builder.shuffle_vector(self.ir, second.ir, mask))
 
@@ -203,7 +205,7 @@ def lane_numbers(width: int, bits: int = 64) -> Value:
 
 def first_lanes(count: Value, width: int) -> Value:
     """True in the lanes below `count`."""
-    return lane_numbers(width, 32) < Value(_builder.trunc(count.ir, ir.IntType(32)))
+    return lane_numbers(width, 32) < Value(_builder.trunc(count.ir, _WORD))
 
 
 def sums(vectors: Sequence[Value]) -> Value:
@@ -269,10 +271,8 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start to bring this address into the cache. It need not be valid."""
-        word, address = ir.IntType(32), Pointer(self.ir, ir.IntType(8)).ir
-        signature = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(_builder.module, signature, "llvm.prefetch.p0")
-        _builder.call(function, [address, word(0), word(3), word(1)])
+        address = Pointer(self.ir, ir.IntType(8)).ir
+        _intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _WORD(0), _WORD(3), _WORD(1))
 
     def scratch(self, count: int) -> Pointer:
         """Room on the stack for `count` numbers of this type."""
@@ -294,6 +294,19 @@ class Pointer:
         if count is not None:
             value = first_lanes(count, value.width).where(value, self.load(value.width))
         _builder.store(value.ir, self._vector(value.width), align=4)
+
+    # These two touch no memory outside the chosen lanes, so they suit the user's arrays.
+
+    def read(self, lanes: Value) -> Value:
+        """The chosen lanes, and zeros in the others."""
+        zeros = self.zeros(lanes.width)
+        name = f"llvm.masked.load.v{lanes.width}{self.element.intrinsic_name}.p0"
+        operands = self._vector(lanes.width), _WORD(4), lanes.ir, zeros.ir
+        return Value(_intrinsic(name, zeros.ir.type, *operands))
+
+    def write(self, value: Value, lanes: Value) -> None:
+        name = f"llvm.masked.store.v{lanes.width}{self.element.intrinsic_name}.p0"
+        _intrinsic(name, ir.VoidType(), value.ir, self._vector(lanes.width), _WORD(4), lanes.ir)
 
 
 class Variable:
