@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.notation import own_gain
+from flowgraph.drawing.notation import own_gain, spelled
 from flowgraph.drawing.scene import BLUE, GREEN
-from flowgraph.drawing.text import printable, string
+from flowgraph.drawing.text import string
 from flowgraph.network import Network
 
 
@@ -35,10 +35,11 @@ def to_dot(net: Network) -> str:
         for k, node in enumerate(nodes, 1):
             ports.setdefault(node, []).append(f"{side} {k}")
     lines = ["digraph {", "  rankdir=LR;"]
-    for node, name in enumerate(wiring.nodes):
+    for node in range(len(wiring.nodes)):
         shape = "box" if node in wiring.products else None
         xlabel = ", ".join(ports.get(node, ())) or None
-        lines.append(_statement(str(node), label=printable(name, 1000), xlabel=xlabel, shape=shape))
+        label = spelled(diagram, node, 1000)
+        lines.append(_statement(str(node), label=label, xlabel=xlabel, shape=shape))
     for edge, (u, v) in enumerate(zip(wiring.sources, wiring.targets)):
         lines.append(
             _statement(

@@ -21,11 +21,19 @@ from numpy.typing import ArrayLike
 from flowgraph.costs import Cost
 from flowgraph.drawing import views
 from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.notation import DERIVATIVE, EQUALS, Chapter, Panel, Shading, link_name
+from flowgraph.drawing.notation import (
+    DERIVATIVE,
+    EQUALS,
+    Chapter,
+    Panel,
+    Shading,
+    link_name,
+    spelled,
+)
 from flowgraph.drawing.placement import Positions
 from flowgraph.drawing.readings import Readings, Slot
 from flowgraph.drawing.scene import Key, Label, Line, Scene, Shape, union
-from flowgraph.drawing.text import Run, Text, number, overbar, printable, symbol, typeset
+from flowgraph.drawing.text import Run, Text, number, overbar, symbol, typeset
 from flowgraph.drawing.views import View
 from flowgraph.files.disk import FilePath, replacing
 from flowgraph.network import Network
@@ -199,13 +207,13 @@ def _items(chapter: Chapter, numerals: _Numerals, numbered: bool) -> dict[str, A
             add(key, name, chapter.rule(edge, numbered), f"{weight} {total}")
         else:
             add(key, name, chapter.gain(edge, linear=True), "This branch has no gain to learn.")
-    for node, own in enumerate(diagram.nodes):
+    for node in range(len(diagram.nodes)):
         if node not in diagram.stubs:
             text: Text = ()
             for quantity, back in ("signal", False), ("error", True):
                 letter = chapter.signal(node, back) if numbered else symbol("y", bar=back)
                 text += (Run(",   " * back), *letter, EQUALS, numerals.run((quantity, node)))
-            add(("node", node), printable(own, 60), text)
+            add(("node", node), spelled(diagram, node), text)
     return items
 
 

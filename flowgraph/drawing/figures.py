@@ -39,6 +39,7 @@ def draw(
     pos: Positions | None = None,
     view: View = "auto",
     color: Gradient | Mapping[Edge, float] | None = None,
+    highlight: Edge | None = None,
     labels: bool | None = None,
     title: str = "",
 ) -> Figure:
@@ -55,8 +56,11 @@ def draw(
         Every symbol, a circle for each unit, or a matrix of the links. By default the size decides.
     color : Gradient or dict, optional
         Numbers by branch, to show as colour and width. The larger views show weights by default.
+    highlight : tuple, optional
+        A gain `(u, v)` to mark. `v` may be a unit, for the branch into its sum.
     labels : bool, optional
         Whether to write out the gains in the view of branches. By default, for up to 64 links.
+        For other names on the nodes, draw `networkx.relabel_nodes(net, names)`.
     title : str
 
     Returns
@@ -72,14 +76,17 @@ def draw(
     True
     """
     axes = _axes(ax if ax is None else [ax], 1)
+    _check_labels(labels)
     diagram = Diagram(net)
-    view = views.choose(diagram, view, pos)
+    view, edge = views.choose(diagram, view, pos), _highlighted(net, diagram, highlight)
     panel = Panel(printable(title, None), branches=_shading(diagram, color))
     if view == "branches":
         panel.texts = notation.named(diagram)
         if color is None and not views.labelled(diagram, labels):
             panel.branches = overview.weights(diagram)
-    return _finish(views.scenes(diagram, [panel], view, pos, labels), [panel], axes)
+    if edge is not None and view != "branches":
+        panel.notes.append(f"Highlighted: {notation.link_name(diagram, edge)}.")
+    return _finish(views.scenes(diagram, [panel], view, pos, labels, edge), [panel], axes)
 
 
 def draw_backprop(
@@ -125,11 +132,9 @@ def draw_backprop(
     2
     """
     axes = _axes(ax, 2)
+    _check_labels(labels)
     diagram = Diagram(net)
-    view = views.choose(diagram, view, pos)
-    edge = None
-    if highlight is not None:
-        edge = diagram.wiring.edge_numbers[find_gain(net, highlight, "highlight")]
+    view, edge = views.choose(diagram, view, pos), _highlighted(net, diagram, highlight)
     top, bottom = Panel("Network"), Panel("Backpropagation network", transposed=True, linear=True)
     if x is None and d is None:
         if (pattern, step) != (0, 0):
@@ -197,6 +202,20 @@ def _axes(ax: Any, count: int) -> list[Axes] | None:
         wanted = "one matplotlib Axes" if count == 1 else "a pair of Axes, one for each network"
         raise ValueError(f"ax must be {wanted}, as from plt.subplots({count})")
     return axes
+
+
+def _check_labels(labels: Any) -> None:
+    if not (labels is None or isinstance(labels, bool | np.bool_)):
+        raise ValueError(
+            f"labels={printable(repr(labels), 60)}: use True or False, for whether gains are "
+            "written out. To rename nodes, draw networkx.relabel_nodes(net, names)"
+        )
+
+
+def _highlighted(net: Network, diagram: Diagram, highlight: Edge | None) -> int | None:
+    if highlight is None:
+        return None
+    return diagram.wiring.edge_numbers[find_gain(net, highlight, "highlight")]
 
 
 def _finish(scenes: list[Scene], panels: list[Panel], axes: list[Axes] | None) -> Figure:

@@ -48,30 +48,42 @@ class Panel:
 
 def written(name: Node) -> Text:
     """A node's name. Those that the builders make up are written as a textbook would."""
-    match name:
-        case str() if parts := re.fullmatch(r"([A-Za-z])([0-9]{0,6})", name):
-            return symbol(*parts.groups())
-        case (source, "delay", int(lag)) if type(name) is tuple:
+    if isinstance(name, str) and (parts := re.fullmatch(r"([A-Za-z])([0-9]{0,6})", name)):
+        return symbol(*parts.groups())
+    match name if type(name) is tuple else None:
+        case (source, "delay", int(lag)):
             return (*written(source), Run("["), *symbol("t"), Run(f"−{lag}]"))
+        case ("term", first, second, *others):
+            return _product([written(factor) for factor in (first, second, *others)])
+        case (tuple(former), int(step)) if string(written(former)) != printable(former):
+            return _at_step(former, step)
+        case (owner, *roles) if len(roles) < 4 and any(isinstance(role, str) for role in roles):
+            return (*written(owner), *(run for role in roles for run in (Run(" "), *written(role))))
     return plain(printable(name))
 
 
+def _at_step(former: Node, step: int) -> Text:
+    match former:
+        case (source, "delay", int(lag)):
+            former, step = source, step - lag
+    return (*written(former), Run(f"({number(step, 9)})", level=1))
+
+
 def name(diagram: Diagram, node: int) -> Text:
-    if node in diagram.steps:
-        former, step = diagram.steps[node]
-        match former:
-            case (source, "delay", int(lag)):
-                former, step = source, step - lag
-        return (*written(former), Run(f"({number(step, 9)})", level=1))
-    return written(diagram.nodes[node])
+    return _at_step(*diagram.steps[node]) if node in diagram.steps else written(diagram.nodes[node])
+
+
+def spelled(diagram: Diagram, node: int, longest: int = 60) -> str:
+    """A node's name where there is room for a long one, but no typesetting."""
+    own, short = diagram.nodes[node], string(name(diagram, node))
+    return short if type(own) is tuple and short != printable(own) else printable(own, longest)
 
 
 def link_name(diagram: Diagram, edge: int) -> str:
     """A branch in words. A gain is said to join units, rather than their nodes."""
     ends = [diagram.wiring.sources[edge], diagram.wiring.targets[edge]]
     nodes = ends if edge in diagram.boxed else diagram.unit_of[ends]
-    names = [(diagram.nodes[node], string(name(diagram, node))) for node in nodes]
-    return " → ".join(short if type(own) is tuple else printable(own, 60) for own, short in names)
+    return " → ".join(spelled(diagram, node) for node in nodes)
 
 
 def _tie_mark(diagram: Diagram, edge: int) -> Text:
@@ -146,10 +158,10 @@ def _assemble(
 def named(diagram: Diagram) -> dict[Key, Text]:
     """The user's names and the values of the gains."""
     nodes = {k: name(diagram, k) for k in range(len(diagram.nodes)) if k not in diagram.stubs}
-    for total, unit in diagram.sums.items():
-        own, other = (diagram.steps.get(k, [diagram.nodes[k]])[0] for k in (total, unit))
-        if own == (other, "sum"):
-            del nodes[total]
+    for total in diagram.sums.keys() - diagram.inputs:
+        match diagram.steps.get(total, [diagram.nodes[total]])[0]:
+            case (_, "sum") | ((_, "sum"), int()):  # the unit may have been renamed since
+                del nodes[total]
     words = [string(text) for text in nodes.values()]
     for node, text in nodes.items():
         if node in diagram.wiring.biases:
