@@ -58,7 +58,7 @@ def scenes(
 def _picture(geometry: Geometry, panel: Panel) -> Scene:
     diagram, scene = geometry.diagram, Scene()
     backward = panel.transposed != diagram.transposed
-    scale = Scale(panel.branches, np.array(diagram.edges, int)) if panel.branches else None
+    scale = Scale(panel.branches, diagram.links, diagram.biases) if panel.branches else None
     for key in geometry.curves:
         if key[0] == "branch":
             _branch(scene, geometry, key, backward, scale)
@@ -77,6 +77,7 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
             scene.labels.append(label)
             if key in geometry.crossed:
                 scene.shapes.insert(0, Shape(marks.rectangle(label.box), "#ffffffd9", PAPER, 0))
+    scene.fade({(kind, node) for node in diagram.unused for kind in ("input", "node")})
     if scale:
         _, _, right, top = scene.bounds
         scale.add_bar(scene, right + 18, top)

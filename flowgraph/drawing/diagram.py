@@ -78,6 +78,16 @@ class Diagram:
         """The branches that join units: all but their own nonlinearities and their biases."""
         return np.flatnonzero(~np.isin(self.sources, [*self.sums, *self.stubs]))
 
+    @cached_property
+    def biases(self) -> np.ndarray:
+        """The branches that are drawn as stubs."""
+        return np.flatnonzero(np.isin(self.sources, list(self.stubs)))
+
+    @cached_property
+    def unused(self) -> set[int]:
+        """The inputs that no branch touches, as pruning leaves them."""
+        return {k for k in self.inputs if (self.fan_in[k], self.fan_out[k]) == (1, 0)}
+
     def unit_ends(self, edges: Any) -> np.ndarray:
         """A row with the source's and the target's unit, for each of some branches."""
         return self.unit_of[np.array([self.sources, self.targets], int).T[edges]]

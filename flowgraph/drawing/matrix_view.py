@@ -28,13 +28,13 @@ def scenes(diagram: Diagram, panels: Sequence[Panel], highlight: int | None) -> 
     cells = math.ceil(count / block)
     pitch = min(22.0, SIDE / cells)
     side = cells * pitch
-    biases = np.flatnonzero(np.isin(diagram.sources, list(diagram.stubs)))
+    biases = diagram.biases
     fed = overview.place[np.array(diagram.targets, int)[biases]] // block
     strip = (0.0, 6.0, side, 6 + max(pitch, 8))
     pictures = []
     for panel in panels:
         scene = Scene()
-        scale = Scale(overview.shading(panel), np.concatenate([overview.edges, biases]))
+        scale = Scale(overview.shading(panel), overview.edges, biases)
         # A link without a number, such as a delay, takes the colour of 0.
         values = np.nan_to_num(scale.values)
         backward = panel.transposed != diagram.transposed

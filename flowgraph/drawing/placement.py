@@ -107,6 +107,9 @@ def arrange(blocks: Blocks, labelled: set[int], stretch: float) -> Placement:
         head[node]: 1.0 + blocks.depth[node]
         for node in sorted(shown, key=lambda node: blocks.depth[node])
     }
+    # Unused inputs close ranks, which takes a finer grid than the usual half rows.
+    rows |= dict.fromkeys(diagram.unused & shown, 0.25)
+    grid = 4 if diagram.unused else 2
     others = [node for node in heads if node not in inputs and not column[node]]
     # Delayed signals go where their branches come in: from the step above, or round either side.
     above = len(others) if steps else len(others) // 2
@@ -116,7 +119,8 @@ def arrange(blocks: Blocks, labelled: set[int], stretch: float) -> Placement:
     ]
     level = columns.heights(column, links, orders, rows)
     origin = level[heads[0]] if heads else 0
-    y = {k: -ROW * stretch * np.floor(2 * (own - origin) + 0.501) / 2 for k, own in level.items()}
+    pitch = ROW * stretch / grid
+    y = {k: -pitch * np.floor(grid * (own - origin) + 0.501) for k, own in level.items()}
 
     blocks.align(column)
     x = _column_edges(blocks, column, y, edges, labelled, stretch)

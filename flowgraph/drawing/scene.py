@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from flowgraph.drawing.text import SIZE, Text, extent, plain, wrap
 
 # Okabe and Ito's colours, darkened for text. None is the only sign of what it marks.
-INK, GREY, PAPER = "#1a1a1a", "#6e6e6e", "#ffffff"
+INK, GREY, FAINT, PAPER = "#1a1a1a", "#6e6e6e", "#a3a3a3", "#ffffff"
 BLUE, PALE_BLUE = "#00609c", "#e3f0f9"
 RED, GREEN, PALE_YELLOW, HIGHLIGHT = "#b84a00", "#007a59", "#fdf3d0", "#ffd966"
 
@@ -83,6 +83,15 @@ class Scene:
         """Add a label that lies to the right of a point (side 1), on it (0) or to its left (-1)."""
         centre = np.array([x + side * extent(text, size)[0] / 2, y])
         self.labels.append(Label(text, centre, color, size))
+
+    def fade(self, keys: set[Key]) -> None:
+        """Make the marks of some things recede."""
+        for mark in (*self.lines, *self.labels) if keys else ():
+            if mark.key in keys:
+                mark.color = FAINT
+        for shape in self.shapes if keys else ():
+            if shape.key in keys:
+                shape.fill, shape.outline = FAINT if shape.fill == INK else shape.fill, FAINT
 
     def caption(self, frame: Box, title: str, formula: Text = ()) -> None:
         """Put a title above `frame`, and a formula and the notes below it."""

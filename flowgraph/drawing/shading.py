@@ -14,14 +14,20 @@ _COLORS = LinearSegmentedColormap.from_list(
 )
 _HEX = ["#" + bytes(rgb[:3]).hex() for rgb in _COLORS(np.arange(255), bytes=True)]
 BAR = 90.0
+OUTLIER = 2.0  # times the size that nine values in ten stay within
 
 
 class Scale:
-    def __init__(self, shading: Shading, shown: np.ndarray) -> None:
-        """Span the values at the places `shown`."""
+    def __init__(self, shading: Shading, shown: np.ndarray, biases: np.ndarray | None = None):
+        """Span the values at the places `shown`, but for a few outliers, which are clipped.
+
+        `biases` are shown too. They offset raw inputs of any size, so they do not set the span.
+        """
         self.values, self.legend = shading.values, shading.legend
-        sizes = np.abs(self.values[shown])
-        self.limit = float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0
+        values = self.values[shown]
+        every = values if biases is None else np.append(values, self.values[biases])
+        self.limit = _span(values) or _span(every) or 1.0
+        self._clips = {1: (every > self.limit).any(), 0: False, -1: (every < -self.limit).any()}
 
     def _shares(self, values: np.ndarray) -> np.ndarray:
         return np.clip(values / self.limit, -1, 1)
@@ -45,4 +51,11 @@ class Scale:
         scene.write(self.legend, left, top - 5, 1)
         for share in 1, 0, -1:
             y = top - 18 - BAR * (1 - share) / 2
-            scene.write(plain(number(share * self.limit, 2)), left + 12, y, 1, size=9.5)
+            sign = ("≥ " if share > 0 else "≤ ") if self._clips[share] else ""
+            scene.write(plain(sign + number(share * self.limit, 2)), left + 12, y, 1, size=9.5)
+
+
+def _span(values: np.ndarray) -> float:
+    """The largest size that is not an outlier, or 0."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(sizes[sizes / OUTLIER <= np.quantile(sizes, 0.9)].max()) if len(sizes) else 0.0

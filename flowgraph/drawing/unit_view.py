@@ -77,6 +77,7 @@ def scenes(diagram: Diagram, panels: Sequence[Panel], pos: Positions | None) -> 
                 shown = np.array([total.get(unit, unit) for unit in overview.units], int)
             scales.append(Scale(panel.nodes, shown))
         unnamed = _add_units(scene, overview, at, radius, shown, scales[1:], backward)
+        scene.fade({("node", node) for node in diagram.unused})
         _, _, right, top = scene.bounds
         for k, scale in enumerate(scales):
             scale.add_bar(scene, right + 18, top - k * (BAR + 40))
@@ -162,10 +163,11 @@ def _add_units(
             reach = min(20.0, 6 * radius)
             lead = at[k] + np.outer([0, radius + reach], (side, 0))
             way = np.array([-1.0 if backward else 1.0, 0])
-            scene.lines.append(Line(lead, width=min(0.9, radius / 4)))
+            color = marks.FAINT if overview.units[k] in overview.diagram.unused else INK
+            scene.lines.append(Line(lead, color, min(0.9, radius / 4)))
             head = marks.arrowhead(lead[1] - (side * reach / 6, 0), way, reach / 3)
-            scene.shapes.append(Shape(head, INK, INK, 0.3))
+            scene.shapes.append(Shape(head, color, color, 0.3))
             if not inside and roomy and k in edge:
-                scene.write(names[k], lead[1, 0] + 4 * side, lead[1, 1], side, size=7.8)
+                scene.write(names[k], lead[1, 0] + 4 * side, lead[1, 1], side, color, 7.8)
                 named.add(k)
     return not inside and len(named) < len(names)
