@@ -30,6 +30,12 @@ class Diagram:
         self.inputs, self.outputs = (wiring.inputs, wiring.outputs)[::way]
         self.varying = {e: net.edges[wiring.edge(e)] for e in wiring.varying}
         self.slopes = {e: own["slope_of"] for e, own in self.varying.items() if "slope_of" in own}
+        self.expressions = {
+            e: own["weight"]
+            for e, own in self.varying.items()
+            if hasattr(own["weight"], "free_symbols")
+        }
+        """The gains that are sympy's."""
         self.functions = wiring.functions | self.slopes
         self.boxed = {*self.functions, *wiring.delays}
         self.fan_in = Counter(self.targets + self.inputs)

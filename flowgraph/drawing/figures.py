@@ -146,14 +146,16 @@ def draw_backprop(
         chapter = Chapter(diagram, lambda slot: Run(number(series(slot)[frame])))
         top.title += f", {readings.describe(frame)}"
         bottom.notes += readings.notes()
-        if view != "branches":
+        if view == "branches":
+            bottom.formulas += chapter.feeds(readings, frame)
+        else:
             _shade(top, bottom, readings, frame)
     if view == "branches":
         top.texts = chapter.texts(linear=False, transposed=False)
         bottom.texts = chapter.texts(linear=True, transposed=True)
         bottom.notes += chapter.key()
     if edge is not None:
-        bottom.formula = chapter.rule(edge, view == "branches")
+        bottom.formulas.append(chapter.rule(edge, view == "branches"))
         total = f" {readings.summed(edge)} {number(readings.total(edge))}." if readings else ""
         bottom.notes.insert(0, f"Highlighted: {notation.link_name(diagram, edge)}.{total}")
     panels = [top, bottom]
@@ -222,7 +224,7 @@ def _finish(scenes: list[Scene], panels: list[Panel], axes: list[Axes] | None) -
     frame = union([scene.bounds for scene in scenes])
     for scene, panel in zip(scenes, panels):
         scene.notes[:0] = panel.notes
-        scene.caption(frame, panel.title, panel.formula)
+        scene.caption(frame, plain(panel.title), panel.formulas)
     return paint(scenes, frame, axes)
 
 

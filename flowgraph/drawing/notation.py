@@ -6,18 +6,20 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
 from flowgraph.branches import Cofactor, Node
 from flowgraph.drawing import columns
 from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.readings import Slot
+from flowgraph.drawing.mathematics import expression
+from flowgraph.drawing.readings import Readings, Slot
 from flowgraph.drawing.scene import Key
 from flowgraph.drawing.text import Run, Text, number, plain, printable, string, symbol
 
 DELAY = (Run("z", italic=True), Run("−1", level=1))
-EQUALS = Run(" = ")
+EQUALS, DOT = Run(" = "), Run(" · ")
 DERIVATIVE = (Run("∂"), *symbol("E"), Run("/∂"), *symbol("w"))
 
 Value = Callable[[Slot], Run]
@@ -42,7 +44,7 @@ class Panel:
     texts: dict[Key, Text] = field(default_factory=dict)
     branches: Shading | None = None
     nodes: Shading | None = None
-    formula: Text = ()
+    formulas: list[Text] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -107,6 +109,8 @@ def own_gain(diagram: Diagram, edge: int) -> Text:
         return _product([written(factor) for factor in gain.factors])
     if array is not None:
         return plain("varies")
+    if edge in diagram.expressions:
+        return expression(diagram.expressions[edge])
     if edge in wiring.varying:
         return written(str(diagram.varying[edge]["weight"]))
     if diagram.is_wire(edge):
@@ -119,18 +123,26 @@ def _product(factors: list[Text]) -> Text:
     return tuple(run for factor in shown for run in (Run("·"), *factor))[1:]
 
 
+def _ports(diagram: Diagram, side: str) -> list[int]:
+    return diagram.inputs if side == "input" else diagram.outputs
+
+
+def _port_index(diagram: Diagram, side: str, k: int) -> str:
+    return str(k + 1) * (len(_ports(diagram, side)) > 1)
+
+
 def _assemble(
     diagram: Diagram,
     nodes: dict[int, Text],
     gain: Callable[[int], Text],
     transposed: bool,
     linear: bool,
-    lettered: bool = True,
+    port: Callable[[str, int], Text],
 ) -> dict[Key, Text]:
     """Every label of a panel.
 
-    A port that is all of its node's signal carries the node's label. Any other is `lettered` as in
-    the chapter, or else written out, since the letters might be the user's names for other nodes.
+    A port that is all of its node's signal carries the node's label. Any other gets one from
+    `port`, by its side and its place there.
     """
     backward = transposed != diagram.transposed
     texts: dict[Key, Text] = {("branch", edge): gain(edge) for edge in diagram.edges}
@@ -138,19 +150,9 @@ def _assemble(
         if diagram.sources[edge] in diagram.stubs and not backward:
             live = diagram.sources[edge] in diagram.wiring.biases and not linear
             texts["constant", edge] = plain("1" if live else "0")
-    for side, letter, ports, fan in (
-        ("input", "x", diagram.inputs, diagram.fan_in),
-        ("output", "o", diagram.outputs, diagram.fan_out),
-    ):
-        for k, node in enumerate(ports, 1):
-            own, index = nodes.pop(node, ()) if fan[node] == 1 else (), str(k) * (len(ports) > 1)
-            word = "in" if (side == "input") != backward else "out"
-            spare = (
-                symbol(letter, index, bar=backward)
-                if lettered
-                else plain(f"{word} {index}".strip())
-            )
-            texts[side, node] = own or spare
+    for side, fan in ("input", diagram.fan_in), ("output", diagram.fan_out):
+        for k, node in enumerate(_ports(diagram, side)):
+            texts[side, node] = (nodes.pop(node, ()) if fan[node] == 1 else ()) or port(side, k)
     texts |= {("node", node): text for node, text in nodes.items()}
     return {key: text for key, text in texts.items() if text}
 
@@ -172,13 +174,20 @@ def named(diagram: Diagram) -> dict[Key, Text]:
             nodes[node] = ()  # once transposed, a tap is no longer a delayed copy of anything
         elif diagram.transposed and text[0].italic:
             nodes[node] = (replace(text[0], bar=True), *text[1:])
-    return _assemble(diagram, nodes, lambda edge: own_gain(diagram, edge), False, False, False)
+
+    def port(side: str, k: int) -> Text:
+        """Words, since the chapter's letters might be the user's names for other nodes."""
+        word = "in" if (side == "input") != diagram.transposed else "out"
+        return plain(f"{word} {_port_index(diagram, side, k)}".strip())
+
+    return _assemble(diagram, nodes, lambda edge: own_gain(diagram, edge), False, False, port)
 
 
 class Chapter:
     """The chapter's symbols: s_i and y_i in unit i, w_ji from j to i, overbars when transposed.
 
-    With `value`, signals are followed by their values, and gains are replaced by theirs.
+    With `value`, signals are followed by their values, and gains are replaced by theirs. A network
+    that has symbols of its own keeps its gains as they are.
     """
 
     def __init__(self, diagram: Diagram, value: Value | None) -> None:
@@ -245,6 +254,8 @@ class Chapter:
             return own_gain(diagram, edge)
         if edge in diagram.functions:
             return (*symbol("S"), Run("′" * (edge in diagram.slopes)))
+        if diagram.expressions:
+            return own_gain(diagram, edge)
         return (*symbol("w", self.subscript(edge)), *_tie_mark(diagram, edge))
 
     def texts(self, *, linear: bool, transposed: bool, run: bool = True) -> dict[Key, Text]:
@@ -255,7 +266,46 @@ class Chapter:
                 nodes[node] = self.signal(node, transposed)
                 if self.value and run:
                     nodes[node] += EQUALS, self.value(("error" if transposed else "signal", node))
-        return _assemble(self.diagram, nodes, lambda e: self.gain(e, linear), transposed, linear)
+
+        def port(side: str, k: int) -> Text:
+            letter = self._port(side, k, transposed)
+            if not (self.value and run):
+                return letter
+            enters = (side == "input") == (transposed == self.diagram.transposed)
+            quantity = [["signal", "input"], ["error", "feed"]][transposed][enters]
+            return (*letter, EQUALS, self.value((quantity, _ports(self.diagram, side)[k])))
+
+        return _assemble(
+            self.diagram, nodes, lambda edge: self.gain(edge, linear), transposed, linear, port
+        )
+
+    def _port(self, side: str, k: int, transposed: bool) -> Text:
+        letter, index = "x" if side == "input" else "o", _port_index(self.diagram, side, k)
+        return symbol(letter, index, bar=transposed != self.diagram.transposed)
+
+    def feeds(self, readings: Readings, frame: int) -> list[Text]:
+        """For each output, how the value that enters the backpropagation network comes about."""
+        diagram, data, lines = self.diagram, readings.data, []
+        side, fan = ("input", diagram.fan_in) if diagram.transposed else ("output", diagram.fan_out)
+        for k, (node, errors) in enumerate(readings.feeds.items()):
+            at_port = node == diagram.wiring.outputs[k]
+            o, bar = (
+                self._port(side, k, back) if at_port and fan[node] > 1 else self.signal(node, back)
+                for back in (False, True)
+            )
+            d, error = symbol("d", _port_index(diagram, side, k)), Run(number(errors[frame]))
+            target = number(cast(np.ndarray, data.d)[frame, k])
+            weight = 1 if data.mask is None else data.mask[frame, k]
+            line: Text
+            if readings.cost == "quadratic" and weight == 1:
+                output = number(readings.series(("signal", node))[frame])
+                gap = f"{output} + {target[1:]}" if target[0] == "−" else f"{output} − {target}"
+                line = (Run("2("), *o, Run(" − "), *d, Run(f") = 2({gap}) = "), error)
+            else:
+                why = (Run(",  for "), *d, EQUALS, Run(target)) if weight else plain(",  masked")
+                line = (*DERIVATIVE[:-1], *o, EQUALS, error, *why)
+            lines.append((*bar, EQUALS, *line) if at_port or fan[node] == 1 else line)
+        return lines
 
     def rule(self, edge: int, numbered: bool) -> Text:
         """∂E/∂w_ji = y_j·s̄_i for one branch, in symbols and then in numbers."""
@@ -263,7 +313,10 @@ class Chapter:
         index, y, s = "ji", symbol("y", "j"), symbol("s", "i", bar=True)
         if numbered:
             index, y, s = self.subscript(edge), self.signal(u, False), self.signal(v, True)
-        rule = (*DERIVATIVE, Run(index, not numbered, -1), EQUALS, *y, Run(" · "), *s)
+        if self.diagram.expressions:
+            gain = own_gain(self.diagram, edge) or plain("1")
+            return (*DERIVATIVE, EQUALS, *y, DOT, *s, Run(",  for "), *symbol("w"), EQUALS, *gain)
+        rule = (*DERIVATIVE, Run(index, not numbered, -1), EQUALS, *y, DOT, *s)
         if not self.value:
             return rule
         factors = self.value(("signal", u)), Run(" × "), self.value(("error", v))

@@ -19,11 +19,11 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.text import Text
-from matplotlib.transforms import Bbox
+from matplotlib.transforms import Affine2D, Bbox
 
 from flowgraph.canvas import NotebookFigure
 from flowgraph.drawing.scene import Box, Label, Scene, union
-from flowgraph.drawing.text import FONT, face, overbar, string, typeset
+from flowgraph.drawing.text import FONT, face, outline, overbar, string, typeset
 
 MARGIN = 8.0
 LARGEST = 30.0  # inches; a larger picture is scaled down
@@ -83,7 +83,11 @@ class _Label(Text):
             if renderer.flipy():
                 base = renderer.get_canvas_width_height()[1] - base
             font = face(self._families, run.italic, size * zoom)
-            if run.text.strip():
+            if run.tex:
+                place = Affine2D().scale(size).translate(*(label.centre + np.array([x, y])))
+                pen.set_linewidth(0)
+                renderer.draw_path(pen, outline(run.tex), place + transform, pen.get_rgb())
+            elif run.text.strip():
                 write(pen, left, base, run.text, font, 0)
             if run.bar:
                 bar = Path(label.centre + overbar(run, x, y, size, width))

@@ -10,12 +10,17 @@ from typing import Any
 import numpy as np
 
 from flowgraph.backprop import backpropagate
+from flowgraph.data import Data
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.network import Network
+from flowgraph.snapshot import Snapshot, score
 from flowgraph.transforms import transpose
 
 Slot = tuple[str, int]
-"""The "signal" or "error" at a node, or the "gain" or "derivative" of a branch."""
+"""The "signal" or "error" at a node, or the "gain" or "derivative" of a branch.
+
+Or what enters a node from outside: its "input", or in the backpropagation network its "feed".
+"""
 
 
 class Readings:
@@ -26,7 +31,7 @@ class Readings:
             raise ValueError(
                 f"{'x' if x is None else 'd'} is missing: give both inputs and targets"
             )
-        self.diagram = diagram
+        self.diagram, self.cost, self._given = diagram, cost, (net, x, d, mask)
         self.run = backpropagate(net, x, d, cost=cost, mask=mask)
         shape = self.run.signals.outputs.shape[:-1]
         self.sequential = bool(diagram.wiring.delays)
@@ -41,8 +46,26 @@ class Readings:
         """The linearized network, whose gains are in forward time."""
         return transpose(self.run.back)
 
+    @cached_property
+    def data(self) -> Data:
+        """x, d and the mask, with a row for each frame."""
+        net, x, d, mask = self._given
+        return Snapshot.of(net).read(x, d, mask, self.cost)
+
+    @cached_property
+    def feeds(self) -> dict[int, np.ndarray]:
+        """∂E/∂o by the node that it enters, in the order of the outputs."""
+        outputs = self.run.signals.outputs.reshape(self.frames, -1)
+        errors = score(self.cost, outputs, self.data.d, self.data.mask)[1]
+        numbers = self.diagram.wiring.node_numbers
+        return {numbers[node]: column for node, column in zip(self.run.back.inputs, errors.T)}
+
     def series(self, slot: Slot) -> np.ndarray:
         (quantity, k), wiring = slot, self.diagram.wiring
+        if quantity == "input":
+            return self.data.x[:, wiring.inputs.index(k)]
+        if quantity == "feed":
+            return self.feeds.get(k, np.zeros(self.frames))
         if quantity == "gain":
             gain = self._linear.edges[wiring.edge(k)]["weight"]
             return np.broadcast_to(gain, self.run.signals.outputs.shape[:-1]).ravel()

@@ -5,6 +5,7 @@ Every view makes a scene. matplotlib paints it for a figure, and the browser for
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -93,17 +94,19 @@ class Scene:
             if shape.key in keys:
                 shape.fill, shape.outline = FAINT if shape.fill == INK else shape.fill, FAINT
 
-    def caption(self, frame: Box, title: str, formula: Text = ()) -> None:
-        """Put a title above `frame`, and a formula and the notes below it."""
+    def caption(self, frame: Box, title: Text, formulas: Sequence[Text] = ()) -> None:
+        """Put a title above `frame`, and formulas and the notes below it."""
         left, bottom, right, top = frame
         width = max(right - left, 260)
-        for k, line in enumerate(reversed(wrap(plain(title), width, 12.5))):
+        for k, line in enumerate(reversed(wrap(title, width, 12.5))):
             self.write(line, left, top + 16 + 15 * k, 1, size=12.5)
         bottom -= 8
-        for text, color, size in (formula, INK, 12), (plain(" ".join(self.notes)), GREY, 9.5):
+        below = [(formula, INK, 12.0) for formula in formulas or [()]]
+        for text, color, size in [*below, (plain(" ".join(self.notes)), GREY, 9.5)]:
             for line in wrap(text, width, size):
-                bottom -= 1.3 * size
-                self.write(line, left, bottom, 1, color, size)
+                spare = max(0, extent(line, size)[1] - 1.2 * size) / 2  # for a fraction
+                self.write(line, left, bottom - 1.3 * size - spare, 1, color, size)
+                bottom -= 1.3 * size + 2 * spare
             bottom -= 4
 
 

@@ -1,7 +1,8 @@
 """Just enough typesetting for the chapter's notation: italics, indices and overbars.
 
-Nothing here parses text, so a user's name can never be taken for markup. It is also many times
-faster than mathtext, and gives the figures and the explorer the same measurements.
+A run's text is never parsed, so a user's name can never be taken for markup. That is also many
+times faster than mathtext, and gives the figures and the explorer the same measurements. Only
+symbolic gains go through mathtext, and the explorer, which runs its network, has none.
 """
 
 from __future__ import annotations
@@ -10,9 +11,11 @@ import functools
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
 FONT = "STIXGeneral"  # comes with matplotlib, and has the widths of Times
@@ -29,6 +32,7 @@ class Run:
     level: int = 0  # -1 for a subscript, 1 for a superscript
     bar: bool = False
     slot: Hashable = None
+    tex: str = ""  # mathematics to draw in place of the text
 
 
 Text = tuple[Run, ...]
@@ -80,16 +84,39 @@ def _advance(character: str, italic: bool) -> float:
     return (fenced - fence) / 100
 
 
+@functools.lru_cache(1024)
+def outline(tex: str) -> Path | None:
+    """Mathematics at size 1, from the start of its baseline, or None if mathtext cannot set it."""
+    font = face([FONT], False, text_to_path.FONT_SCALE)
+    font.set_math_fontfamily("stix")
+    try:
+        points, codes = text_to_path.get_text_path(font, f"${tex}$", ismath=True)
+    except (ValueError, RecursionError):
+        return None
+    path = Path(np.reshape(points, (-1, 2)) / text_to_path.FONT_SCALE, codes)
+    return path if len(path) else None
+
+
+@functools.lru_cache(1024)
+def _reach(tex: str) -> tuple[float, float]:
+    """The width of some mathematics, and the height of a box that is centred on its line."""
+    path: Any = outline(tex)
+    x, y = path.vertices[path.codes != Path.CLOSEPOLY].T
+    return float(x.max()) + 0.03, 2 * float(np.abs(y - 0.3).max())
+
+
 def _measure(run: Run, size: float) -> tuple[float, float]:
     """The font size and width of a run."""
+    if run.tex:
+        return size, size * _reach(run.tex)[0]
     size *= 0.72 if run.level else 1
     return size, size * sum(_advance(c, run.italic) for c in run.text)
 
 
 def extent(text: Text, size: float = SIZE) -> tuple[float, float]:
     """Width and height, in points."""
-    tall = any(run.level for run in text)
-    return sum(_measure(run, size)[1] for run in text), size * (1.2 if tall else 1.0)
+    heights = [_reach(run.tex)[1] if run.tex else 1.2 for run in text if run.tex or run.level]
+    return sum(_measure(run, size)[1] for run in text), size * max([1.0, *heights])
 
 
 def typeset(text: Text, size: float) -> Iterator[tuple[Run, float, float, float, float]]:
@@ -112,6 +139,10 @@ def wrap(text: Text, width: float, size: float) -> list[Text]:
     lines: list[list[Run]] = [[]]
     used = 0.0
     for run in text:
+        if run.tex:
+            lines[-1].append(run)
+            used += _measure(run, size)[1]
+            continue
         for word in re.findall(r" *[^ ]+| +", run.text):
             step = _measure(Run(word, run.italic, run.level), size)[1]
             line = lines[-1]

@@ -1,0 +1,37 @@
+"""Symbolic gains, set as mathematics. What is not safe to set, or cannot be, stays plain text."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from flowgraph.drawing.text import Run, Text, outline, plain, printable, symbol
+
+LONGEST = 120
+"""Characters. A longer expression would dwarf its network."""
+
+# sympy copies names into its TeX as they are, so these are the only ones that it may see.
+_GREEK = (
+    "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|pi|rho|sigma|tau|"
+    "upsilon|phi|chi|psi|omega"
+)
+_WORD = "[A-Za-z0-9Α-Ωα-ω]+"
+_NAME = re.compile(rf"({_WORD}|\\(?i:{_GREEK}))([_^]({_WORD}|\{{{_WORD}(,{_WORD})*\}}))*")
+
+
+def expression(gain: Any) -> Text:
+    """A sympy expression. Its `string` is what Python prints."""
+    import sympy
+    from sympy.core.function import AppliedUndef
+
+    text = str(gain)
+    if gain.is_Symbol and (parts := re.fullmatch(r"([A-Za-z])([0-9]{0,6})", text)):
+        return symbol(*parts.groups())  # the same type as mathtext's, in far less time
+    names = [atom.name for atom in gain.atoms(sympy.Symbol, AppliedUndef)]
+    if len(text) <= LONGEST and all(map(_NAME.fullmatch, names)):
+        tex = sympy.latex(gain.xreplace({x: x.n(3) for x in gain.atoms(sympy.Float)}))
+        if not re.search(r"\^\{[^}]*\\frac", tex):
+            tex = tex.replace(r"\frac", r"\dfrac")  # an inline fraction is too small to read
+        if outline(tex) is not None:
+            return (Run(text, tex=tex),)
+    return plain(printable(text))
