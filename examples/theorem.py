@@ -29,7 +29,7 @@ def main():
     net.connect("b", "a", -0.6)
     proof = fg.analysis.proof(net, [0.5], ("a", "b"))
     print(f"\nThe derivative of the output for the gain from a to b:\n{proof}")
-    fg.drawing.draw_proof(proof).savefig("proof.png", dpi=90)
+    fg.drawing.draw_proof(proof).savefig("proof.png", dpi=100)
 
 
 if __name__ == "__main__":

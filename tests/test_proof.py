@@ -36,15 +36,66 @@ def test_the_last_step_is_the_transpose_of_the_one_before():
     assert fg.transfer(transposed).item() * run.y == pytest.approx(run.steps[-1].derivative)
 
 
+def written(ax):
+    return [text.get_text().strip().replace("\N{COMBINING MACRON}", "") for text in ax.texts]
+
+
 @pytest.mark.parametrize("branch", [("h1", "h2"), ("h1", "h1"), (fg.BIAS, "o1")])
-def test_the_figure_shows_the_derivative_under_each_network(branch):
+def test_the_figure_shows_the_derivative_with_each_network(branch):
     run = proof(fg.topologies.fully_recurrent(1, 2, 1, delay=0), [0.5], branch)
-    axes = fg.drawing.draw_proof(run).axes
-    assert len(axes) == 6
-    for ax, step in zip(axes, run.steps):
-        texts = [text.get_text() for text in ax.texts]
-        assert step.title in texts
-        assert float(texts[-1].split()[-1]) == pytest.approx(run.steps[-1].derivative, rel=1e-4)
+    *axes, _ = fg.drawing.draw_proof(run).axes
+    for ax, step in zip(axes, run.steps, strict=True):
+        *_, title, result = written(ax)
+        assert title == step.title.replace("_", "")
+        value = float(result.split()[-1].replace("−", "-"))
+        assert value == pytest.approx(run.steps[-1].derivative, rel=1e-4)
+
+
+def loop(a=2.0, f=-0.5):
+    """v = a·x/(1 − 2f) · 2 and y = 3v. With x = 1, v is 2 and the gain from u to y is 3."""
+    net = fg.Network()
+    net.add_input("x")
+    net.add_weighted_edges_from([("x", "u", a), ("u", "v", 2.0), ("v", "u", f), ("v", "y", 3.0)])
+    net.add_output("y")
+    return net
+
+
+def test_each_panel_has_the_symbols_that_its_heading_speaks_of():
+    figure = fg.drawing.draw_proof(proof(loop(), [1], ("v", "u")))
+    *panels, key = map(written, figure.axes)
+    assert [set(panel[:-2]) - {"2", "3", "i", "j"} for panel in panels] == [
+        {"x = 1", "w + dw", "o + do"},
+        {"x = 1", "w", "dw", "o + do"},
+        {"x = 1", "w", "yj = 2", "dw", "o + do"},
+        {"w", "yj = 2", "dw", "do"},
+        {"w", "yj = 2", "1", "∂o/∂w"},
+        {"w", "yj = 2", "1", "yj · si"},
+    ]
+    assert panels[-1][-1] == "∂o/∂w = yj · si = 2 × 3 = 6"
+    assert "w = −0.5 leads from j (node v) to i (node u)" in key[0]
+    assert figure.get_figwidth() / figure.get_figheight() == pytest.approx(16 / 9)
+
+
+def test_a_transposed_network_is_drawn_like_any_other():
+    back = fg.transpose(loop())
+    plain = back.copy()
+    plain.graph.clear()
+    one, other = (fg.drawing.draw_proof(proof(net, [1], ("u", "v"))) for net in (back, plain))
+    assert one._repr_png_() == other._repr_png_()
+
+
+def test_symbols_take_values():
+    a, f = pytest.importorskip("sympy").symbols("a f")
+    net = loop(a, -f / 2)
+    run = proof(net, [1], ("v", "u"), values={a: 2, "f": 1})
+    assert (run.y, run.s_bar, run.steps[-1].derivative) == pytest.approx((2, 3, 6))
+    assert net.edges["x", "u"]["weight"] == a
+    with pytest.raises(fg.NetworkError, match=r"'v' -> 'u' has the symbol f.*values=\{'f'"):
+        proof(net, [1], ("v", "u"), values={a: 2})
+    with pytest.raises(ValueError, match=r"values\['f'\] is '1': use a real number"):
+        proof(net, [1], ("v", "u"), values={a: 2, f: "1"})
+    with pytest.raises(fg.NetworkError, match="'x' -> 'u' is zoo"):
+        proof(loop(1 / a), [1], ("v", "u"), values={a: 0})
 
 
 NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
@@ -59,6 +110,13 @@ NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
         (lambda: proof(NET, [1], "x"), ValueError, "source, target"),
         (lambda: proof(NET, [[1], [2]], ("x", "s")), ValueError, "one pattern"),
         (lambda: proof(NET, [1], ("x", "s"), dw=0), ValueError, "dw=0"),
+        (lambda: proof(NET, [1], ("x", "s"), values=[1]), ValueError, "give a dict"),
+        (lambda: fg.drawing.draw_proof(NET), ValueError, "got a Network"),
+        (
+            lambda: fg.drawing.draw_proof(proof(fg.layered([1, 200, 1]), [1], ("x1", "h1"))),
+            ValueError,
+            "print the proof",
+        ),
         (lambda: proof(NET, [1], ("x", "s"), target="q"), fg.errors.NotFoundError, "no node 'q'"),
         (lambda: proof(fg.layered([1, 2]), [1], ("x1", "o1")), fg.NetworkError, "target="),
         (

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.analysis.dynamics import one_pattern
-from flowgraph.branches import Edge, Node
+from flowgraph.branches import Edge, Node, finite
 from flowgraph.building import find_gain, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError
 from flowgraph.network import Network, require_network, require_node
@@ -44,10 +47,15 @@ class Step:
 
 @dataclass(frozen=True)
 class Proof:
-    """The six `steps` for one `branch`, whose input is `y` when the network's output is `o`."""
+    """The six `steps` for one `branch`, from j to i, where the network's output is `o`.
+
+    `y` is the branch's input y_j. `s_bar` is s̄_i, which the transposed network gives for an input
+    of 1. Their product is ∂o/∂w.
+    """
 
     branch: Edge
     y: float
+    s_bar: float
     o: float
     dw: float
     steps: tuple[Step, ...]
@@ -57,9 +65,15 @@ class Proof:
 
 
 def proof(
-    net: Network, x: ArrayLike, branch: Edge, *, target: Node = None, dw: float = 1e-6
+    net: Network,
+    x: ArrayLike,
+    branch: Edge,
+    *,
+    target: Node = None,
+    values: Mapping[Any, float] | None = None,
+    dw: float = 1e-6,
 ) -> Proof:
-    """Build and run each network of the proof that ∂o/∂w = t·y (figure C1.2.13).
+    """Build and run each network of the proof that ∂o/∂w = y_j·s̄_i (figure C1.2.13).
 
     The first three are nonlinear and take the finite increment `dw`, so their derivatives are
     off by the order of `dw`. The last three are linear, and exact. `drawing.draw_proof` draws
@@ -73,6 +87,8 @@ def proof(
         A gain `(u, v)`, where `v` may be a unit. It is incremented alone, even if it is tied.
     target : node, optional
         Where o is read. By default, at the only output.
+    values : dict, optional
+        A number for each sympy symbol in the gains, by the symbol or by its name.
 
     Examples
     --------
@@ -81,7 +97,7 @@ def proof(
     >>> print(proof(net, [0.5], ("h1", "h2")))
     -0.1143  (a) The network, with w changed to w + dw
     -0.1143  (b) The increment as an extra branch
-    -0.1143  (c) The extra branch fed by an input y
+    -0.1143  (c) The extra branch fed by an input y_j
     -0.1143  (d) Linearized, so that only increments flow
     -0.1143  (e) Divided by dw
     -0.1143  (f) Transposed
@@ -95,10 +111,10 @@ def proof(
     if target is None and len(net.outputs) != 1:
         raise NetworkError(f"the network has {len(net.outputs)} outputs: choose one with target=")
     require_node(net, target := net.outputs[0] if target is None else target)
-    base = net.copy()
+    base = _with_numbers(net, {} if values is None else values)
     set_ports(base, "output", [target])
     base[u][v].pop("tie", None)
-    signals = _run(base, pattern := one_pattern(net, x))
+    signals = _run(base, pattern := one_pattern(base, x))
     y, o = signals[u].item(), signals.outputs.item()
     extra = next(name for k in itertools.count() if (name := "tap" + "′" * k) not in net)
 
@@ -128,12 +144,35 @@ def proof(
     steps = (
         step("(a) The network, with w changed to w + dw", changed, pattern, o, dw),
         step("(b) The increment as an extra branch", parallel, pattern, o, dw),
-        step("(c) The extra branch fed by an input y", driven, np.append(pattern, y), o, dw),
+        step("(c) The extra branch fed by an input y_j", driven, np.append(pattern, y), o, dw),
         step("(d) Linearized, so that only increments flow", linear, y, 0, dw),
         step("(e) Divided by dw", divided, y, 0, 1),
         step("(f) Transposed", transpose(divided), y, 0, 1),
     )
-    return Proof((u, v), y, o, dw, steps)
+    s_bar = _run(steps[-1].network, np.ones((1, 1))).outputs.item()
+    return Proof((u, v), y, s_bar, o, dw, steps)
+
+
+def _with_numbers(net: Network, values: Mapping[Any, float]) -> Network:
+    """A copy in which `values` stand for the symbols."""
+    if not isinstance(values, Mapping):
+        raise ValueError(f"values={values!r}: give a dict from symbols to numbers")
+    given = {str(symbol): value for symbol, value in values.items()}
+    for name, value in given.items():
+        if not (isinstance(value, Real) or getattr(value, "is_comparable", False)):
+            raise ValueError(f"values[{name!r}] is {value!r}: use a real number")
+    result = net.copy()
+    for u, v, branch in result.edges.data():
+        symbols = getattr(branch.get("weight"), "free_symbols", ())
+        if missing := sorted({str(symbol) for symbol in symbols} - given.keys()):
+            raise NetworkError(
+                f"the gain of {u!r} -> {v!r} has the symbol {missing[0]}, but the proof runs on "
+                f"numbers: give one for each symbol, as in values={{{missing[0]!r}: 0.5}}"
+            )
+        if symbols:
+            gain = branch["weight"].subs({symbol: given[str(symbol)] for symbol in symbols})
+            branch["weight"] = finite(gain, "weight", u, v)
+    return result
 
 
 def _run(net: Network, x: np.ndarray) -> Signals:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ MAX_LABELLED = 64
 """The most links that have their gains written beside them, unless the caller asks for more."""
 
 _SIZES = {"branch": 10.0, "constant": 10.0}
+_INCREMENTS = "extra", "inlet"
 
 
 def _size(key: Key) -> float:
@@ -59,20 +61,27 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
     diagram, scene = geometry.diagram, Scene()
     backward = panel.transposed != diagram.transposed
     scale = Scale(panel.branches, diagram.links, diagram.biases) if panel.branches else None
+    entering, leaving = Counter[int](), Counter[int]()
     for key in geometry.curves:
-        if key[0] == "branch":
-            _branch(scene, geometry, key, backward, scale)
-        else:
+        kind, number = key
+        if key in panel.hidden:
+            continue
+        if kind in ("input", "output"):
             _port(scene, geometry, key, backward)
+            (entering if kind == "input" else leaving)[number] += 1
+        else:
+            _branch(scene, geometry, key, backward, scale)
+            entering[diagram.targets[number]] += 1
+            leaving[diagram.sources[number]] += kind != "inlet"
     for node, centre in geometry.nodes.items():
-        fan_in, fan_out = (diagram.fan_in[node], diagram.fan_out[node])[:: -1 if backward else 1]
+        fan_in, fan_out = (entering[node], leaving[node])[:: -1 if backward else 1]
         product = node in diagram.wiring.products and not panel.linear
         _node(scene, ("node", node), centre, fan_in, fan_out, product)
     for key, text in panel.texts.items():
         if key in geometry.labels:
             color, size = marks.RED if backward else INK, _size(key)
-            if key[0] == "branch":
-                color = _color(diagram, key[1])
+            if key[0] in ("branch", *_INCREMENTS):
+                color = _color(diagram, key)
             label = Label(text, geometry.centre(key, extent(text, size)), color, size, key)
             scene.labels.append(label)
             if key in geometry.crossed:
@@ -84,7 +93,10 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
     return scene
 
 
-def _color(diagram: Diagram, edge: int) -> str:
+def _color(diagram: Diagram, key: Key) -> str:
+    kind, edge = key
+    if kind in _INCREMENTS:
+        return marks.PURPLE
     return BLUE if edge in diagram.functions else GREEN if edge in diagram.ties else INK
 
 
@@ -92,7 +104,7 @@ def _branch(
     scene: Scene, geometry: Geometry, key: Key, backward: bool, scale: Scale | None
 ) -> None:
     diagram, edge, curve = geometry.diagram, key[1], geometry.curves[key]
-    color, width, along = _color(diagram, edge), 0.9, geometry.heads[key]
+    color, width, along = _color(diagram, key), 0.9, geometry.heads[key]
     if scale and edge not in diagram.boxed:
         color, width = scale.color(edge), 0.6 + 1.8 * scale.strength(edge)
     scene.lines.append(Line(curve.corners, color, width, key=key))
@@ -107,7 +119,8 @@ def _branch(
         along = beyond[min(int(outside.argmax()) + 8, len(beyond) - 1)]
     point, way = curve.at(along)
     head = marks.arrowhead(point, -way if backward else way, 6.6 + width)
-    scene.shapes.append(Shape(head, PAPER if diagram.is_frozen(edge) else color, color, 0.7, key))
+    hollow = key[0] == "branch" and diagram.is_frozen(edge)
+    scene.shapes.append(Shape(head, PAPER if hollow else color, color, 0.7, key))
 
 
 def _port(scene: Scene, geometry: Geometry, key: Key, backward: bool) -> None:

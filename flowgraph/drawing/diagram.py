@@ -138,4 +138,4 @@ class Diagram:
             lag = names[v][1] - names[u][1] if u in names else 0
             if lag and not (lag == 1 and self.is_wire(edge)):
                 return {}
-        return names if len(times) > 1 else {}
+        return names

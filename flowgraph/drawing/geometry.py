@@ -52,10 +52,14 @@ class Geometry:
         self._sheet = Sheet(
             np.array([*self.nodes.values(), *places.exits.values()] or [np.zeros(2)])
         )
+        incremented = [edge for kind, edge in sizes if kind == "inlet"]
+        widened = {node for edge in incremented for node in diagram.ends(edge)}
         for node, centre in self.nodes.items():
-            small = max(diagram.fan_in[node], diagram.fan_out[node]) < 2
+            small = max(diagram.fan_in[node], diagram.fan_out[node]) < 2 and node not in widened
             self._sheet.add_box(box_at(centre, [8 if small else 2 * RADIUS + 2] * 2))
         self._route(places.exits)
+        for edge in incremented:
+            self._route_increment(edge)
         for node in self.nodes:
             self._label_node(node)
         arrows = [key for key in self.curves if key not in self.heads]
@@ -106,6 +110,26 @@ class Geometry:
             else:
                 curve = routing.detour(sheet, at[u], at[v])
             self._add(("branch", edge), curve)
+
+    def _route_increment(self, edge: int) -> None:
+        """The proof's two branches for dw. No panel has both, so they need not avoid each other."""
+        (u, v), sheet, at = self.diagram.ends(edge), self._sheet, self.nodes
+        for bias in self.diagram.biases.tolist():  # its short stub has few places for a label
+            if self.diagram.targets[bias] == v:
+                self._label_branch(("branch", bias))
+        inlet = routing.inlet(sheet, at[v], self._sizes["tip", edge])
+        extra = None  # beside a bias, the inlet serves for both
+        if u in at:
+            extra = (
+                routing.detour(sheet, at[u], at[v])
+                if u != v
+                else routing.self_loop(sheet, at[u], 52)
+            )
+        self._add(("inlet", edge), Curve(inlet.corners[::-1]))
+        self._label_tip(("tip", edge), inlet)
+        self._label_branch(("inlet", edge))
+        if extra:
+            self._add(("extra", edge), extra)
 
     def _span(self, edge: int) -> float:
         u, v = self.diagram.ends(edge)
@@ -213,7 +237,9 @@ def solve(diagram: Diagram, sizes: Mapping[Key, np.ndarray], pos: Positions | No
     """Lay a network out, spreading it until its labels are clear of the lines."""
     widths = {edge: sizes["branch", edge][0] + PADDING[0] for edge in diagram.boxed}
     blocks = placement.Blocks(diagram, widths, hang_all=pos is not None)
-    labelled = {number for kind, number in sizes if kind == "branch"} - diagram.boxed
+    labelled = {
+        e: size[0] for (kind, e), size in sizes.items() if kind == "branch" and e not in widths
+    }
     tries = []
     for stretch in (1.0, 1.25, 1.55) if len(diagram.links) <= 30 else (1.0, 1.5):
         if pos is None:

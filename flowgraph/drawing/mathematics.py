@@ -15,8 +15,10 @@ _GREEK = (
     "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|pi|rho|sigma|tau|"
     "upsilon|phi|chi|psi|omega"
 )
-_WORD = "[A-Za-z0-9Α-Ωα-ω]+"
+_WORD = "[A-Za-z0-9Α-ΡΣ-Ωα-ω]+"
 _NAME = re.compile(rf"({_WORD}|\\(?i:{_GREEK}))([_^]({_WORD}|\{{{_WORD}(,{_WORD})*\}}))*")
+# sympy takes the end of a name such as "local" or "term" for a typeface, and drops it.
+_RESTYLED = re.compile(r"\\(mathcal|mathrm|mathscr|mathfrak|boldsymbol)")
 
 
 def expression(gain: Any) -> Text:
@@ -29,9 +31,11 @@ def expression(gain: Any) -> Text:
         return symbol(*parts.groups())  # the same type as mathtext's, in far less time
     names = [atom.name for atom in gain.atoms(sympy.Symbol, AppliedUndef)]
     if len(text) <= LONGEST and all(map(_NAME.fullmatch, names)):
-        tex = sympy.latex(gain.xreplace({x: x.n(3) for x in gain.atoms(sympy.Float)}))
+        rounded = gain.xreplace({x: x.n(3) for x in gain.atoms(sympy.Float)})
+        words = any(re.match(f"(?!(?i:{_GREEK}))[A-Za-z]{{2}}", name) for name in names)
+        tex = sympy.latex(rounded, mul_symbol="dot" if words else None)  # words would run together
         if not re.search(r"\^\{[^}]*\\frac", tex):
             tex = tex.replace(r"\frac", r"\dfrac")  # an inline fraction is too small to read
-        if outline(tex) is not None:
+        if not _RESTYLED.search(tex) and outline(tex) is not None:
             return (Run(text, tex=tex),)
     return plain(printable(text))

@@ -42,6 +42,7 @@ class Panel:
     transposed: bool = False  # relative to the network that was given
     linear: bool = False
     texts: dict[Key, Text] = field(default_factory=dict)
+    hidden: set[Key] = field(default_factory=set)  # branches and ports that only other panels have
     branches: Shading | None = None
     nodes: Shading | None = None
     formulas: list[Text] = field(default_factory=list)

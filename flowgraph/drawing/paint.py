@@ -104,11 +104,7 @@ def paint(scenes: Sequence[Scene], frame: Box, axes: Sequence[Axes] | None) -> F
     left, bottom, right, top = union([tuple(box) for box in boxes])
     if axes is None:
         heights = [box[3] - box[1] for box in boxes]
-        inches = np.array([right - left, sum(heights)]) / 72
-        inches = np.maximum(inches * min(1, LARGEST / inches.max()), 0.2)
-        figure = NotebookFigure(tuple(inches), facecolor="white")
-        figure.set_layout_engine("none")
-        FigureCanvasAgg(figure)
+        figure = blank(np.array([right - left, sum(heights)]))
         grid = figure.add_gridspec(
             len(scenes), left=0, bottom=0, right=1, top=1, hspace=0, height_ratios=heights
         )
@@ -116,14 +112,23 @@ def paint(scenes: Sequence[Scene], frame: Box, axes: Sequence[Axes] | None) -> F
         spans = [(box[1], box[3]) for box in boxes]
     else:
         spans = [(bottom, top)] * len(scenes)
-    for scene, ax, span in zip(scenes, axes, spans):
-        _paint(scene, ax)
-        ax.set(xlim=(left, right), ylim=span, aspect="equal")
-        ax.set_axis_off()
+    for scene, ax, (low, high) in zip(scenes, axes, spans):
+        paint_in(ax, scene, (left, low, right, high))
     return axes[0].figure.figure  # the second step leads out of a subfigure
 
 
-def _paint(scene: Scene, ax: Axes) -> None:
+def blank(points: np.ndarray) -> Figure:
+    """A new figure of some width and height."""
+    inches = points / 72
+    inches = np.maximum(inches * min(1, LARGEST / inches.max()), 0.2)
+    figure = NotebookFigure(tuple(inches), facecolor="white")
+    figure.set_layout_engine("none")
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def paint_in(ax: Axes, scene: Scene, box: Box) -> None:
+    """Paint a scene, and make the axes show the part of it in `box`."""
     for pixels, (left, bottom, right, top) in scene.images:
         ax.imshow(pixels, extent=(left, right, bottom, top), origin="upper", interpolation="none")
     lines = _Lines(
@@ -148,3 +153,5 @@ def _paint(scene: Scene, ax: Axes) -> None:
             ax.add_collection(collection, autolim=False)
     for label in scene.labels:
         ax.add_artist(_Label(label))
+    ax.set(xlim=box[::2], ylim=box[1::2], aspect="equal")
+    ax.set_axis_off()

@@ -18,6 +18,8 @@ from flowgraph.errors import listing
 
 ROW = 72.0
 LEAD = 44.0  # the length of a boxed branch, less its box
+_WIDE = 55.0  # a label wider than any number, which needs room of its own
+_UNUSED = 0.25  # the rows that an unused input takes
 
 Positions = Mapping[Node, Any]
 
@@ -84,8 +86,11 @@ class Blocks:
         return np.array([self.shift[node], -ROW * self.depth[node]])
 
 
-def arrange(blocks: Blocks, labelled: set[int], stretch: float) -> Placement:
-    """Lay a network out in columns. An unrolled one repeats its first step down the page."""
+def arrange(blocks: Blocks, labelled: Mapping[int, float], stretch: float) -> Placement:
+    """Lay a network out in columns. An unrolled one repeats its first step down the page.
+
+    `labelled` has the width of each gain's label.
+    """
     diagram, head, steps = blocks.diagram, blocks.head, blocks.diagram.steps
     shown = {node for node in head if not steps or steps[node][1] == 0}
     edges = [e for e in diagram.edges if set(diagram.ends(e)) <= shown]
@@ -108,8 +113,8 @@ def arrange(blocks: Blocks, labelled: set[int], stretch: float) -> Placement:
         for node in sorted(shown, key=lambda node: blocks.depth[node])
     }
     # Unused inputs close ranks, which takes a finer grid than the usual half rows.
-    rows |= dict.fromkeys(diagram.unused & shown, 0.25)
-    grid = 4 if diagram.unused else 2
+    rows |= dict.fromkeys(diagram.unused & shown, _UNUSED)
+    grid = 1 / _UNUSED if diagram.unused else 2
     others = [node for node in heads if node not in inputs and not column[node]]
     # Delayed signals go where their branches come in: from the step above, or round either side.
     above = len(others) if steps else len(others) // 2
@@ -142,7 +147,7 @@ def _column_edges(
     column: Mapping[int, int],
     y: Mapping[int, float],
     edges: list[int],
-    labelled: set[int],
+    labelled: Mapping[int, float],
     stretch: float,
 ) -> list[float]:
     """The x of the outputs in each column. A gap grows with the branches that must fit in it."""
@@ -159,6 +164,9 @@ def _column_edges(
             boxed = LEAD + blocks.widths[edge] if edge in blocks.widths else 0
             gap[column[b]] = max(gap[column[b]], boxed, 0.6 * rise / (column[b] - column[a]))
             labels[column[b]] += edge in labelled
+        if column[a] != column[b] and labelled.get(edge, 0) > _WIDE:
+            last, span = max(column[a], column[b]), abs(column[a] - column[b])
+            gap[last] = max(gap[last], (labelled[edge] + 30) / span)
     for place, number in labels.items():
         gap[place] = max(gap[place], min(64 + 10 * number, 280) if number else 0)
     return np.cumsum(width + stretch * gap).tolist()
@@ -186,6 +194,10 @@ def given(diagram: Diagram, pos: Positions, needed: list[int]) -> dict[int, np.n
     return at
 
 
+def _closest(points: np.ndarray) -> float:
+    return float(KDTree(points).query(points, [2])[0].min()) if len(points) > 1 else np.inf
+
+
 def follow(blocks: Blocks, pos: Positions, stretch: float) -> Placement:
     """Scale a user's positions so that the symbols fit, and add the nodes that they leave out."""
     diagram = blocks.diagram
@@ -194,7 +206,8 @@ def follow(blocks: Blocks, pos: Positions, stretch: float) -> Placement:
     if len(at) > 1:
         points = np.array(list(at.values()))
         reach = max([0, *(np.hypot(*blocks.offset(n)) for n in blocks.head if n not in at)])
-        scale = (reach + 0.8 * ROW) / KDTree(points).query(points, [2])[0].min()
+        used = np.array([point for node, point in at.items() if node not in diagram.unused])
+        scale = max((reach + 0.8 * ROW) / _closest(used), _UNUSED * ROW / _closest(points))
         for edge, width in blocks.widths.items():
             u, v = diagram.ends(edge)
             if u in at and v in at and u != v:

@@ -54,6 +54,20 @@ def stub(sheet: Sheet, node: np.ndarray, heading: float, length: float) -> Curve
     return Curve(np.array([node, node + length * ways[best]]))
 
 
+def inlet(sheet: Sheet, node: np.ndarray, room: np.ndarray) -> Curve:
+    """A line out of a node that is long enough for a gain, with clear `room` beyond its end."""
+    degrees = np.tile(np.arange(0, 360, 15), 4)
+    ways, lengths = _directions(degrees), np.repeat([48.0, 62.0, 84.0, 110.0], 24)
+    tips = node + lengths[:, None] * ways
+    beyond = np.where(np.abs(ways[:, :1]) < 0.7, ways, np.sign(ways) * (1, 0))
+    centres = tips + 3.5 * beyond + np.clip(1.5 * beyond, -1, 1) * room / 2
+    charges = 10 * sheet.ink_in(centres, room + 8) + BLOCKED * ~sheet.is_free(centres, room + 4)
+    charges += 2 * sheet.ink_in(node + 30 * ways, np.array([30.0, 30.0]))
+    charges += 6 * (degrees % 90 > 0) + 4 * ways[:, 0]
+    lines = np.stack([np.broadcast_to(node, tips.shape), tips], 1)
+    return Curve(lines[_cheapest(sheet, lines, charges)[0]])
+
+
 def self_loop(sheet: Sheet, node: np.ndarray, reach: float) -> Curve:
     headings = np.array([90, 270, 45, 135, 315, 225, 0, 180])
     leave, enter = (node + reach * _directions(headings + turn) for turn in (-38, 38))

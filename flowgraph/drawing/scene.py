@@ -17,9 +17,13 @@ from flowgraph.drawing.text import SIZE, Text, extent, plain, wrap
 INK, GREY, FAINT, PAPER = "#1a1a1a", "#6e6e6e", "#a3a3a3", "#ffffff"
 BLUE, PALE_BLUE = "#00609c", "#e3f0f9"
 RED, GREEN, PALE_YELLOW, HIGHLIGHT = "#b84a00", "#007a59", "#fdf3d0", "#ffd966"
+PURPLE = "#a02c78"
 
 Key = tuple[str, int]
-"""What a mark belongs to: a "branch" by its number, or a "node", "input" or "output" by node."""
+"""What a mark belongs to: a "branch" by its number, or a "node", "input" or "output" by node.
+
+The proof adds to a branch an "extra" one beside it, or an "inlet" into its target.
+"""
 
 Box = tuple[float, float, float, float]
 """Left, bottom, right and top."""
@@ -87,10 +91,11 @@ class Scene:
 
     def fade(self, keys: set[Key]) -> None:
         """Make the marks of some things recede."""
-        for mark in (*self.lines, *self.labels) if keys else ():
+        inked: list[Line | Label] = [*self.lines, *self.labels]
+        for mark in inked:
             if mark.key in keys:
                 mark.color = FAINT
-        for shape in self.shapes if keys else ():
+        for shape in self.shapes:
             if shape.key in keys:
                 shape.fill, shape.outline = FAINT if shape.fill == INK else shape.fill, FAINT
 

@@ -17,7 +17,7 @@ View = Literal["auto", "branches", "units", "matrix"]
 
 # Units and links: the most for which a view is chosen, and the most that it will take.
 _CHOSEN = {"branches": (32, 150), "units": (250, 3_000)}
-_LIMITS = {"branches": (200, 1_000), "units": (20_000, 100_000)}
+LIMITS = {"branches": (200, 1_000), "units": (20_000, 100_000)}
 _MAX_COLUMNS = 14  # of a signal-flow graph whose type can still be read on one page
 
 
@@ -30,7 +30,7 @@ def choose(diagram: Diagram, view: View, pos: Positions | None = None) -> View:
     def fits(most: tuple[int, int]) -> bool:
         return units <= most[0] and links <= most[1]
 
-    if view in _LIMITS and not fits(most := _LIMITS[view]):
+    if view in LIMITS and not fits(most := LIMITS[view]):
         raise ValueError(
             f"view={view!r} takes up to {most[0]:,} units and {most[1]:,} links, but the network "
             f"has {units:,} and {links:,}: use view='matrix', or draw a subgraph"
@@ -43,7 +43,7 @@ def choose(diagram: Diagram, view: View, pos: Positions | None = None) -> View:
         return "branches"
     if pos is not None:
         return choose(diagram, "units")
-    if fits(_LIMITS["units"]):
+    if fits(LIMITS["units"]):
         overview = Overview(diagram)
         units, links = len(overview.units), len(overview.edges)
     dense = links > max(unit_view.MAX_ARROWS, units**2 / 3)
