@@ -75,12 +75,6 @@ def test_a_delay_shows_its_initial_value_until_it_is_linearized():
     assert 'label="z⁻¹, from 0.5"' in fg.drawing.to_dot(net)
 
 
-def test_a_gain_may_be_an_expression():
-    net = fg.Network()
-    net.add_gain("x", "y", 2 * pytest.importorskip("sympy").Symbol("k"))
-    assert "2*k" in texts(fg.draw(net))
-
-
 def test_linearized_networks_show_their_slopes():
     net = fg.Network()
     net.add_input("s")
@@ -111,6 +105,33 @@ def test_backprop_shows_values_worked_by_hand():
     assert "∂E/∂w = 50." in prose(figure)
 
 
+def test_what_enters_a_loop_from_outside_is_shown():
+    # y = x + y/2 = 2x, so with x = 1.5 and d = −1, ō = 2(3 + 1), and the loop doubles that.
+    net = fg.Network()
+    net.add_input("y")
+    net.add_gain("y", "y", 0.5)
+    net.add_output("y")
+    figure = fg.draw_backprop(net, [[0.0], [1.5]], [[0.0], [-1.0]], pattern=1)
+    assert {"x = 1.5", "y1 = 3", "o = 3"} <= set(texts(figure, 0))
+    assert {f"o{BAR} = 8", f"s{BAR}1 = 16", f"x{BAR} = 16"} <= set(texts(figure, 1))
+    assert f"o{BAR} = 2(o − d) = 2(3 + 1) = 8" in texts(figure, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "line"),
+    [
+        ({}, f"y{BAR}3 = 2(y3 − d2) = 2(0.5 − 1) = −1"),
+        ({"mask": [[1, 3]]}, f"y{BAR}3 = ∂E/∂y3 = −3,  for d2 = 1"),
+        ({"mask": [[1, 0]]}, f"y{BAR}3 = ∂E/∂y3 = 0,  masked"),
+        ({"cost": "logistic"}, f"s{BAR}3 = ∂E/∂s3 = −0.5,  for d2 = 1"),
+    ],
+)
+def test_the_error_of_each_output_is_worked_out(options, line):
+    net = fg.layered([1, 2], output="logistic")
+    net.weights = np.zeros(4)
+    assert line in texts(fg.draw_backprop(net, [[1]], [[0, 1]], **options), 1)
+
+
 def test_steps_are_shown_in_forward_time():
     # y is 2, 1, 0.5, so the errors 2y are 4, 2, 1, and s̄ is 5.25, 2.5, 1.
     x, d = [[1.0], [0.0], [0.0]], np.zeros((3, 1))
@@ -118,6 +139,7 @@ def test_steps_are_shown_in_forward_time():
         figure = fg.draw_backprop(accumulator(), x, d, step=step)
         assert f"y3 = {y}" in texts(figure, 0)
         assert f"s{BAR}3 = {error}" in texts(figure, 1)
+        assert f"o{BAR} = {2 * float(y):g}" in texts(figure, 1)
 
 
 def test_slopes_of_a_sequence_are_shown_in_forward_time():
@@ -255,6 +277,8 @@ def test_notebook_bundle(monkeypatch):
         ({"pos": {"a": (0, 0), "b": (0, np.nan)}}, r"pos\['b'\] is \(0, nan\)"),
         ({"pos": {"a": (0, 0), "b": (0, 0)}}, "'a' and 'b' in one place"),
         ({"pos": layout(chain("ab")), "view": "matrix"}, "no use for pos"),
+        ({"labels": {"a": "bill"}}, "use True or False.*relabel_nodes"),
+        ({"highlight": ("b", "a")}, "no branch 'b' -> 'a'"),
         ({"color": "red"}, "give a Gradient"),
         ({"color": {("b", "a"): 1}}, "not a branch"),
         ({"color": {("a", "b"): "red"}}, "use a number"),
@@ -276,6 +300,7 @@ def test_bad_options_leave_the_axes_empty(options, message):
         ({"pattern": 1}, "give x and d"),
         ({"highlight": ("x1", "x2")}, "no branch 'x1' -> 'x2'"),
         ({"highlight": (("o1", "sum"), "o1")}, "has no weight"),
+        ({"labels": {"x1": "bill"}}, "relabel_nodes"),
         ({"highlight": "x1"}, "give a gain"),
         ({"ax": Figure().subplots()}, "a pair of Axes"),
     ],

@@ -79,6 +79,30 @@ def test_both_networks_share_one_clear_geometry(net):
         np.testing.assert_array_equal(one, other)
 
 
+@settings(quick, max_examples=settings().max_examples // 10)
+@given(networks().filter(lambda net: not net.sequential), st.data())
+def test_the_steps_of_the_proof_share_one_clear_geometry(net, data):
+    branch = data.draw(st.sampled_from([(u, v) for u, v, b in net.edges.data() if "weight" in b]))
+    run = fg.analysis.proof(net, np.full(len(net.inputs), 0.37), branch, target=net.outputs[0])
+    *panels, key = fg.drawing.draw_proof(run).axes
+    paths = [{path.tobytes() for path in ax.collections[0].get_segments()} for ax in panels]
+    for ax in panels:
+        assert_clear(ax)
+    assert "lack of room" not in " ".join(text.get_text() for text in key.texts)
+    assert [len(paths[k] - paths[0]) for k in range(6)] == [0, 1, 1, 1, 1, 1]
+    assert paths[2] >= paths[3] == paths[4] == paths[5]
+
+
+def test_unused_inputs_close_ranks_and_keep_their_order():
+    net = fg.layered([9, 1])
+    net.remove_edges_from((f"x{k}", ("o1", "sum")) for k in (1, 2, 3, 5, 7, 8, 9))
+    heights = [layout(net)[node][1] for node in net.inputs]
+    assert (np.diff(heights) < 0).all()
+    assert np.ptp(heights) < 0.5 * np.ptp([y for _, y in layout(fg.layered([9, 1])).values()])
+    assert_clear(fg.draw(net).axes[0])
+    assert fg.draw(net, pos=layout(net)).bbox.bounds == pytest.approx(fg.draw(net).bbox.bounds)
+
+
 @quick
 @given(networks())
 def test_ports_are_in_order_and_branches_miss_other_nodes(net):
@@ -97,13 +121,17 @@ def test_the_densest_network_of_12_units_has_room_for_every_label():
     assert_clear(fg.draw(fg.topologies.fully_connected(2, 8, 2), labels=True).axes[0])
 
 
-def test_the_ink_of_a_label_lies_in_its_box_in_axes_of_any_size():
+@pytest.mark.parametrize("gain", [None, "alpha*b**2 + 1/(c + 1)"])
+def test_the_ink_of_a_label_lies_in_its_box_in_axes_of_any_size(gain):
     net = fg.Network()
     net.add_node("Wide name, gy")
+    if gain:
+        net.add_gain("a", "b", pytest.importorskip("sympy").sympify(gain))
     for inches in 1.5, 6:
         figure = Figure((inches, inches))
         ax = fg.draw(net, ax=figure.subplots()).axes[0]
-        ax.collections[0].remove()
+        for artist in (*ax.collections, *ax.texts[1:]):
+            artist.remove()
         (canvas := FigureCanvasAgg(figure)).draw()
         rows, columns = np.nonzero(np.asarray(canvas.buffer_rgba())[::-1, :, 0] < 128)
         ink = Bbox([(columns.min(), rows.min()), (columns.max(), rows.max())])
@@ -184,6 +212,8 @@ import hashlib, networkx as nx, flowgraph as fg
 graph = nx.relabel_nodes(nx.gnm_random_graph(9, 18, seed=1, directed=True), "unit {}".format)
 net = fg.from_networkx(graph, ["unit 0", "unit 1"], ["unit 8"], delay=1)
 pictures = [fg.draw(net), fg.draw(net, view="units"), fg.draw(fg.unroll(net, 2))]
+proof = fg.analysis.proof(fg.layered([2, 2, 1]), [1, 2], ("x1", "h2"))
+pictures.append(fg.drawing.draw_proof(proof))
 print(hashlib.sha256(b"".join(figure._repr_png_() for figure in pictures)).hexdigest())
 """
     command = [sys.executable, "-c", script]
