@@ -30,6 +30,12 @@ class Diagram:
         self.inputs, self.outputs = (wiring.inputs, wiring.outputs)[::way]
         self.varying = {e: net.edges[wiring.edge(e)] for e in wiring.varying}
         self.slopes = {e: own["slope_of"] for e, own in self.varying.items() if "slope_of" in own}
+        self.expressions = {
+            e: own["weight"]
+            for e, own in self.varying.items()
+            if hasattr(own["weight"], "free_symbols")
+        }
+        """The gains that are sympy's."""
         self.functions = wiring.functions | self.slopes
         self.boxed = {*self.functions, *wiring.delays}
         self.fan_in = Counter(self.targets + self.inputs)
@@ -78,6 +84,16 @@ class Diagram:
         """The branches that join units: all but their own nonlinearities and their biases."""
         return np.flatnonzero(~np.isin(self.sources, [*self.sums, *self.stubs]))
 
+    @cached_property
+    def biases(self) -> np.ndarray:
+        """The branches that are drawn as stubs."""
+        return np.flatnonzero(np.isin(self.sources, list(self.stubs)))
+
+    @cached_property
+    def unused(self) -> set[int]:
+        """The inputs that no branch touches, as pruning leaves them."""
+        return {k for k in self.inputs if (self.fan_in[k], self.fan_out[k]) == (1, 0)}
+
     def unit_ends(self, edges: Any) -> np.ndarray:
         """A row with the source's and the target's unit, for each of some branches."""
         return self.unit_of[np.array([self.sources, self.targets], int).T[edges]]
@@ -122,4 +138,4 @@ class Diagram:
             lag = names[v][1] - names[u][1] if u in names else 0
             if lag and not (lag == 1 and self.is_wire(edge)):
                 return {}
-        return names if len(times) > 1 else {}
+        return names

@@ -5,6 +5,7 @@ Every view makes a scene. matplotlib paints it for a figure, and the browser for
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,12 +14,16 @@ from numpy.typing import ArrayLike
 from flowgraph.drawing.text import SIZE, Text, extent, plain, wrap
 
 # Okabe and Ito's colours, darkened for text. None is the only sign of what it marks.
-INK, GREY, PAPER = "#1a1a1a", "#6e6e6e", "#ffffff"
+INK, GREY, FAINT, PAPER = "#1a1a1a", "#6e6e6e", "#a3a3a3", "#ffffff"
 BLUE, PALE_BLUE = "#00609c", "#e3f0f9"
 RED, GREEN, PALE_YELLOW, HIGHLIGHT = "#b84a00", "#007a59", "#fdf3d0", "#ffd966"
+PURPLE = "#a02c78"
 
 Key = tuple[str, int]
-"""What a mark belongs to: a "branch" by its number, or a "node", "input" or "output" by node."""
+"""What a mark belongs to: a "branch" by its number, or a "node", "input" or "output" by node.
+
+The proof adds to a branch an "extra" one beside it, or an "inlet" into its target.
+"""
 
 Box = tuple[float, float, float, float]
 """Left, bottom, right and top."""
@@ -84,17 +89,29 @@ class Scene:
         centre = np.array([x + side * extent(text, size)[0] / 2, y])
         self.labels.append(Label(text, centre, color, size))
 
-    def caption(self, frame: Box, title: str, formula: Text = ()) -> None:
-        """Put a title above `frame`, and a formula and the notes below it."""
+    def fade(self, keys: set[Key]) -> None:
+        """Make the marks of some things recede."""
+        inked: list[Line | Label] = [*self.lines, *self.labels]
+        for mark in inked:
+            if mark.key in keys:
+                mark.color = FAINT
+        for shape in self.shapes:
+            if shape.key in keys:
+                shape.fill, shape.outline = FAINT if shape.fill == INK else shape.fill, FAINT
+
+    def caption(self, frame: Box, title: Text, formulas: Sequence[Text] = ()) -> None:
+        """Put a title above `frame`, and formulas and the notes below it."""
         left, bottom, right, top = frame
         width = max(right - left, 260)
-        for k, line in enumerate(reversed(wrap(plain(title), width, 12.5))):
+        for k, line in enumerate(reversed(wrap(title, width, 12.5))):
             self.write(line, left, top + 16 + 15 * k, 1, size=12.5)
         bottom -= 8
-        for text, color, size in (formula, INK, 12), (plain(" ".join(self.notes)), GREY, 9.5):
+        below = [(formula, INK, 12.0) for formula in formulas or [()]]
+        for text, color, size in [*below, (plain(" ".join(self.notes)), GREY, 9.5)]:
             for line in wrap(text, width, size):
-                bottom -= 1.3 * size
-                self.write(line, left, bottom, 1, color, size)
+                spare = max(0, extent(line, size)[1] - 1.2 * size) / 2  # for a fraction
+                self.write(line, left, bottom - 1.3 * size - spare, 1, color, size)
+                bottom -= 1.3 * size + 2 * spare
             bottom -= 4
 
 
