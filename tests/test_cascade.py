@@ -139,3 +139,20 @@ def test_ctrl_c_returns_the_stages_so_far(monkeypatch):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fg.cascade_correlation(**{"x": XOR, "d": PARITY} | options)
+
+
+@pytest.mark.parametrize(
+    ("d", "cost"),
+    [
+        ([0, 1, 1, 0], "logistic"),
+        ([-1, 1, 1, -1], "quadratic"),
+        ([[1, 0], [0, 1], [0, 1], [1, 0]], "softmax"),
+        ([0.5, 2, 3, 0], "quadratic"),
+    ],
+)
+def test_a_grown_network_can_be_pruned_with_no_options(d, cost):
+    x = [[0, 0], [0, 1], [1, 0], [1, 1]]
+    net = fg.cascade_correlation(x, d).network
+    assert net.graph["trained"] == cost
+    outputs = fg.forward(fg.prune(net, x, d).network, x).outputs
+    assert abs(outputs - np.reshape(d, (4, -1))).max() < 0.5

@@ -9,7 +9,8 @@ import flowgraph as fg
 from flowgraph import testing
 from flowgraph.patterns import read_patterns
 from flowgraph.snapshot import Snapshot
-from flowgraph.structure.retraining import measured_decay
+from flowgraph.structure.baseline import constant_costs
+from flowgraph.structure.retraining import Retraining, measured_decay
 
 BY_WEIGHT = ["magnitude", "obd", "obs"]
 METHODS = [*BY_WEIGHT, "skeletonization"]
@@ -70,6 +71,85 @@ def test_unscaled_frames(method):
     ]
 
 
+@pytest.mark.parametrize("method", BY_WEIGHT)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_useless_column_does_not_stand_in_for_a_bias(method, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal([0, 0, 1000], size=(1000, 3))
+    d = np.tanh(2 * x[:, 0] + 1) + np.tanh(x[:, 1] - 1) + 2 + 0.05 * rng.normal(size=1000)
+    pruned = fg.prune(fg.layered([3, 3, 1], seed=seed), x, d, method=method).network
+    assert used_inputs(pruned) == ["x1", "x2"]
+
+
+@pytest.fixture
+def classifier():
+    x = teacher(150)[0]
+    net, d = fg.layered([5, 4, 3]), fg.prepare.one_hot(x[:, :3].argmax(axis=1))
+    fg.train(net, x, d, cost="softmax")
+    net.graph["trained"] = "softmax"
+    return net, x, d
+
+
+def test_the_cost_is_the_one_that_the_network_was_trained_with(classifier):
+    net, x, d = classifier
+    pruned = fg.prune(net, x, d)
+    assert pruned.cost[0] == pytest.approx(fg.gradient(net, x, d, cost="softmax").cost)
+    assert np.mean(oracle.outputs(pruned.network, x).argmax(axis=1) == d.argmax(axis=1)) > 0.95
+    assert pruned.size[-1] < pruned.size[0] and pruned.network.graph["trained"] == "softmax"
+
+
+@pytest.mark.parametrize(
+    ("mark", "cost", "message"),
+    [
+        ("custom", None, "pass it as cost="),
+        (True, None, "quadratic cost the network does no better than a constant"),
+        ("softmax", "quadratic", "pass the cost that it was trained with"),
+    ],
+)
+def test_a_classifier_is_not_pruned_away_under_another_cost(classifier, mark, cost, message):
+    net, x, d = classifier
+    net.graph["trained"] = mark
+    with pytest.raises(ValueError, match=message):
+        fg.prune(net, x, d, cost=cost)
+
+
+def test_a_cost_of_your_own_is_marked(trained):
+    own = fg.Cost(lambda o, d: (o - d) ** 2, lambda o, d: 2 * (o - d))
+    assert fg.prune(trained, *teacher(200), cost=own, size=40).network.graph["trained"] == "custom"
+
+
+def test_a_weak_fit_keeps_half_of_its_lead_over_a_constant():
+    """A tenth more cost would allow for cutting everything."""
+    x = teacher(2000)[0]
+    d = 0.25 * x[:, 1] + np.random.default_rng(1).normal(size=2000)
+    pruned = fg.prune(fg.layered([5, 1]), x, d)
+    assert 1.1 * pruned.cost[0] > len(d) * d.var() and used_inputs(pruned.network) == ["x2"]
+
+
+def test_a_size_that_leaves_a_constant_is_not_silent(trained):
+    """A path through a hidden unit takes two weights."""
+    x, d = teacher(200)
+    with pytest.warns(UserWarning, match="no better than a constant"):
+        fg.prune(trained, x, d + 100, size=2, method="skeletonization")
+
+
+@pytest.mark.parametrize("cost", ["quadratic", "logistic", "softmax"])
+def test_the_constant_is_what_biases_alone_can_reach(cost):
+    rng, net = np.random.default_rng(0), oracle.build("x", "ab", *((fg.BIAS, o, 0) for o in "ab"))
+    x, d = np.zeros(50), fg.prepare.one_hot(rng.random(50) < 0.3)
+    mask = rng.random(50)
+    job = Retraining(x, d, cost, mask, None, None, {})
+    constant = constant_costs(job.problem(net))
+    best = fg.train(net, x, d, cost=cost, mask=mask, optimizer=fg.optimizers.LBFGS())
+    assert constant == pytest.approx([best.cost[-1]])
+
+
+def test_retraining_ends_early_when_it_gains_little(trained):
+    epochs = []
+    fg.prune(trained, *teacher(200), callback=lambda progress: epochs.append(progress.epoch))
+    assert len(epochs) < 50 * epochs.count(1)
+
+
 def test_on_a_linear_network_the_surgeon_is_backward_elimination():
     rng = np.random.default_rng(3)
     x, d = rng.normal(size=(40, 6)) @ rng.normal(size=(6, 6)), rng.normal(size=40)
@@ -121,6 +201,7 @@ def test_a_recursive_filter_loses_its_spare_taps(method):
     np.testing.assert_allclose(pruned.weights, [1.0, 0.6], atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:the pruned network does no better")
 @settings(max_examples=settings.default.max_examples // 2)
 @given(testing.problems(), st.sampled_from(METHODS), st.sampled_from([0, 3]))
 def test_any_network_can_be_pruned(problem, method, epochs):

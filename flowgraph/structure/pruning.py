@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import inspect
 import math
+import warnings
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
-from flowgraph.data import Data
 from flowgraph.edits import hidden_units
 from flowgraph.errors import NumericalError
 from flowgraph.history import INTERRUPTED, Record
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
 from flowgraph.settings import WHOLE, check
-from flowgraph.snapshot import Snapshot, score, totals
+from flowgraph.snapshot import Snapshot, totals
+from flowgraph.structure.baseline import beats, constant_costs
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
@@ -35,7 +35,7 @@ def prune(
     x: ArrayLike,
     d: ArrayLike,
     *,
-    cost: str | Cost = "quadratic",
+    cost: str | Cost | None = None,
     mask: ArrayLike | None = None,
     penalty: Penalty | None = None,
     validation: Sequence[Any] | None = None,
@@ -53,7 +53,9 @@ def prune(
 
     Parameters
     ----------
-    x, d, cost, mask, penalty, validation
+    cost : str or Cost, optional
+        By default the one that the network was trained with, or else "quadratic".
+    x, d, mask, penalty, validation
         As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
         that the network was trained with, as measured from its gradient.
     method : {"magnitude", "skeletonization", "obd", "obs"}, optional
@@ -64,7 +66,8 @@ def prune(
         Stop at this many free weights or fewer. A float up to 1 is a share of those in `net`.
     tolerance : float, optional
         Take back any cut that leaves the cost more than this share above its first value. That is
-        the validation cost, or else the training cost. Without `size`, the default is 0.1.
+        the validation cost, or else the training cost. Without `size`, the default is 0.1. No
+        tolerance gives up over half of the network's lead over a constant output.
     epochs : int
         The most epochs after each cut. With 0 there is no training at all.
     **options
@@ -75,8 +78,16 @@ def prune(
     Record
         Its first stage is the whole network, and its last is the result.
 
+    Raises
+    ------
+    ValueError
+        If there is no `size`, and the network does no better than a constant output on the
+        training set. Any other run that ends no better than a constant gives a warning, unless
+        `size` has room for no more than a bias for each output.
+
     Examples
     --------
+    >>> import numpy as np
     >>> import flowgraph as fg
     >>> x = np.random.default_rng(0).normal(size=(50, 4))
     >>> pruned = prune(fg.layered([4, 1]), x, 3 * x[:, 1] - x[:, 3]).network
@@ -86,6 +97,7 @@ def prune(
     count = len(Snapshot.of(net).weights)
     target = _target(size, count)
     _check_options(method, count, tolerance, epochs, options)
+    cost = _trained_cost(net) if cost is None else cost
     job = Retraining(x, d, cost, mask, validation, penalty, options)
 
     record = Record(net := net.copy())
@@ -102,9 +114,16 @@ def prune(
     if size is None and tolerance is None:
         tolerance = _TOLERANCE
     try:
-        limit = math.inf if tolerance is None else _limit(whole, tolerance)
-        search = Search(job.keeping_decay(net) if epochs else job, method, target, limit, epochs)
-        for stage in search.stages(net):
+        constants = constant_costs(whole.problem)
+        if size is None and not beats(whole.costs[0], constants[0]):
+            raise ValueError(
+                f"under the {job.cost_name} cost the network does no better than a constant "
+                f"output ({whole.costs[0]:.4g} against {constants[0]:.4g}), so every weight would "
+                "go: pass the cost that it was trained with, train it on this data, or give a size"
+            )
+        limit = _limit(whole.costs[-1], constants[-1], tolerance)
+        job = job.keeping_decay(net) if epochs else job
+        for stage in Search(job, method, target, limit, constants[-1], epochs).stages(net):
             _note(record, stage)
         if record.size[-1] <= target:
             record.reason = "the size was reached" if size is not None else "no weight is left"
@@ -114,7 +133,22 @@ def prune(
             record.reason = "no further cut is tolerated"
     except KeyboardInterrupt:
         record.reason = INTERRUPTED
+        return record
+    last = (record.validation or record.cost)[-1]
+    if not beats(last, constants[-1]) and (size is None or target > len(net.outputs)):
+        warnings.warn(
+            f"the pruned network does no better than a constant output ({last:.4g} against "
+            f"{constants[-1]:.4g}): keep more weights, or start from a network that fits better",
+            stacklevel=2,
+        )
     return record
+
+
+def _trained_cost(net: Network) -> str:
+    mark = net.graph.get("trained")
+    if mark == "custom":
+        raise ValueError("the network was trained with a Cost of your own: pass it as cost=")
+    return mark if isinstance(mark, str) else "quadratic"
 
 
 def _note(record: Record, stage: Stage) -> None:
@@ -122,18 +156,11 @@ def _note(record: Record, stage: Stage) -> None:
     record.network, record.kept = stage.net, len(record.size) - 1
 
 
-def _limit(stage: Stage, tolerance: float) -> float:
+def _limit(first: float, constant: float, tolerance: float | None) -> float:
     """The highest cost that is tolerated."""
-    problem, first = stage.problem, stage.costs[-1]
-    judged = problem.validation or problem.patterns
-    constant = sum(judged.map(_constant_cost, problem.snapshot, problem.cost))
+    if tolerance is None:
+        return math.inf
     return max(first + tolerance * abs(first), _EXACT * constant if first >= 0 else -math.inf)
-
-
-def _constant_cost(snapshot: Snapshot, data: Data, cost: str | Cost) -> float:
-    """The cost if each output stayed at its mean."""
-    o = snapshot.observe(data, snapshot.ready(cost)[0].outputs)
-    return score(cost, np.tile(o.mean(axis=0), (len(o), 1)), data.d, data.mask)[0]
 
 
 def _target(size: Any, count: int) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,13 +10,17 @@ import numpy as np
 
 from flowgraph.branches import Edge
 from flowgraph.costs import Cost
-from flowgraph.history import uninterrupted
+from flowgraph.history import Progress, uninterrupted
 from flowgraph.network import Network
 from flowgraph.penalties import Exponential, Penalty
 from flowgraph.snapshot import Snapshot
+from flowgraph.stopping import SlowProgress
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.loop import hurried, train
 from flowgraph.training.problem import Problem, read_sets
+
+_LOOK = 10  # epochs between two looks at the cost that a cut is judged by
+_SETTLED = SlowProgress(3e-3, _LOOK)
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,10 @@ class Retraining:
     options: dict[str, Any]
     decay: dict[Edge, float] = field(default_factory=dict)
 
+    @property
+    def cost_name(self) -> str:
+        return self.cost if isinstance(self.cost, str) else "custom"
+
     def problem(self, net: Network) -> Problem:
         snapshot, penalty = Snapshot.of(net), self.penalty
         if self.decay:
@@ -78,9 +87,33 @@ class Retraining:
             return self
         return replace(self, decay=measured_decay(self.problem(net)))
 
-    def train(self, net: Network, epochs: int | None) -> None:
+    def train(self, net: Network, epochs: int | None, limit: float | None = None) -> None:
+        """After a cut there is a `limit`, and the default optimizer stops once it gains little."""
         problem = self.problem(net)
         if len(problem.biases):
             options: dict[str, Any] = {"cost": self.cost, "mask": self.mask, "epochs": epochs}
             options |= {"penalty": problem.penalty, "validation": self.validation}
-            uninterrupted(train(net, self.x, self.d, **options, **self.options))
+            if self.decay and epochs and limit is not None:
+                hopeless = [_Hopeless(problem, limit, epochs)] if limit < math.inf else []
+                options["stop"] = [_SETTLED, *hopeless]
+            uninterrupted(train(net, self.x, self.d, **options | self.options))
+        if epochs != 0:
+            net.graph["trained"] = self.cost_name
+
+
+@dataclass
+class _Hopeless:
+    """Stop if the cost would stay over `limit` even by falling at its latest rate to the end."""
+
+    problem: Problem
+    limit: float
+    epochs: int
+    last: float = math.inf
+
+    def __call__(self, progress: Progress) -> bool:
+        if progress.epoch % _LOOK:
+            return False
+        judge = self.problem.on(self.problem.validation or self.problem.patterns)
+        cost = judge.evaluate(progress.weights, False).cost
+        fall, self.last = abs(self.last - cost), cost
+        return cost - fall * (self.epochs - progress.epoch) / _LOOK > self.limit

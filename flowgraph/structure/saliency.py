@@ -19,6 +19,7 @@ from flowgraph.training.coordinates import fit_coordinates, mean_powers, unit_bi
 from flowgraph.training.problem import Problem
 
 _DAMPING = 1e-6
+_STEADY = 0.9  # a signal with this share of its power in its mean can pass for a constant
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,9 @@ class Subject:
         self.bias = np.where(absorbed, bias_of[targets], 0)
         self.mean = np.where(absorbed, mean, 0)
         self.steady = np.minimum(self.mean**2 / np.where(square > 0, square, 1), 1)
+        # These biases are not cut. A steady signal would take over as the unit's constant, and
+        # then could never be cut itself, whether or not it tells anything.
+        self.needed = np.isin(np.arange(len(absorbed)), self.bias[self.steady > _STEADY])
 
     def without(self, places: np.ndarray) -> Cut:
         """Set some weights to 0, and add the mean of what they passed on to their units' biases."""
@@ -97,6 +101,7 @@ def _if_finite(curvature: Callable[[np.ndarray], np.ndarray], weights: np.ndarra
 
 def _lowest(subject: Subject, saliency: np.ndarray) -> Proposal:
     order = np.argsort(saliency, kind="stable")
+    order = order[~subject.needed[order]]
     return lambda count, skip: subject.without(order[skip:][:count]) if skip < len(order) else None
 
 
@@ -119,21 +124,23 @@ def brain_surgeon(subject: Subject) -> Proposal:
         return magnitude(subject)
 
     def propose(count: int, skip: int) -> Cut | None:
-        if skip >= len(subject.weights):
+        if skip >= np.count_nonzero(~subject.needed):
             return None
-        cut = _surgery(subject.weights.copy(), inverse, count, skip)
+        cut = _surgery(subject.weights.copy(), inverse, subject.needed.copy(), count, skip)
         # The quadratic model can be far out where units saturate.
         return min(cut, subject.without(cut.places), key=subject.cost)
 
     return propose
 
 
-def _surgery(weights: np.ndarray, inverse: np.ndarray, count: int, skip: int) -> Cut:
+def _surgery(
+    weights: np.ndarray, inverse: np.ndarray, barred: np.ndarray, count: int, skip: int
+) -> Cut:
     """Cut weights one by one. Each cut takes the outer square of a row from H⁻¹."""
-    count = min(count, len(weights) - skip)
+    count = min(count, int(np.count_nonzero(~barred)) - skip)
     diagonal, rows = inverse.diagonal().copy(), np.zeros((count, len(weights)))
-    barred, places = np.zeros(len(weights), bool), np.zeros(count, int)
-    barred[np.argsort(weights**2 / diagonal)[:skip]] = True
+    places = np.zeros(count, int)
+    barred[np.argsort(np.where(barred, np.inf, weights**2 / diagonal))[:skip]] = True
     for k in range(count):
         place = int(np.argmin(np.where(barred, np.inf, weights**2 / diagonal)))
         column = inverse[place] - rows[:k, place] @ rows[:k]

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from flowgraph.cleanup import simplify
 from flowgraph.network import Network
+from flowgraph.structure.baseline import beats
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS, Cut, Proposal, Subject
 from flowgraph.training.problem import Problem
@@ -43,12 +44,13 @@ class Stage:
         return self.problem.evaluate(self.problem.snapshot.weights, False).cost
 
 
-@dataclass(frozen=True)
+@dataclass
 class Search:
     job: Retraining
     method: str | None
     target: int
     limit: float
+    constant: float  # what a constant output costs, on the set that the limit is for
     epochs: int
 
     def stages(self, whole: Network) -> Iterator[Stage]:
@@ -58,6 +60,8 @@ class Search:
         if net.nodes.keys() != whole.nodes.keys() or net.edges.keys() != whole.edges.keys():
             yield stage
         while (size := stage.size) > self.target:
+            if self.limit < math.inf and beats(stage.costs[-1], self.constant):
+                self.limit = min(self.limit, (stage.costs[-1] + self.constant) / 2)
             share = min(share, _SHARE / 2 if size < 3 * self.target else _SHARE)
             count = 1 if size <= _FEW else min(math.ceil(share * size), size - self.target)
             if (found := self._next(stage, count)) is None:
@@ -88,8 +92,8 @@ class Search:
                 del net.edges[wiring.edge(edge)]["trainable"]
         simplify(net)
         if self.epochs:
-            net.graph["trained"] = True
-            self.job.train(net, self.epochs)
+            net.graph["trained"] = self.job.cost_name
+            self.job.train(net, self.epochs, self.limit)
             if self.job.penalty is not None:  # which may have left zeros
                 simplify(net)
         return Stage(net, self.job.problem(net))

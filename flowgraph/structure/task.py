@@ -73,6 +73,13 @@ class Task:
     def classifies(self) -> bool:
         return self.cost in ("logistic", "softmax")
 
+    @property
+    def raw_cost(self) -> str:
+        """The name of the cost that suits the raw targets. Two levels need not be probabilities."""
+        if self.classifies and (self.d_scale.origin.any() or (self.d_scale.unit != 1).any()):
+            return "quadratic"
+        return self.cost if isinstance(self.cost, str) else "custom"
+
     def cost_of(self, o: np.ndarray, data: Any) -> float:
         """The cost in the caller's units, for outputs on the standard scale."""
         unit = self.d_scale.unit if self.cost == "quadratic" else 1.0
@@ -82,7 +89,7 @@ class Task:
         self, hidden: Sequence[np.ndarray], weights: np.ndarray, function: str | Nonlinearity
     ) -> Network:
         """The cascade with these weights, for raw inputs and targets."""
-        net, sources = Network(trained=True), list(self.inputs)
+        net, sources = Network(trained=self.raw_cost), list(self.inputs)
         for name in sources:
             net.add_input(name)
 
