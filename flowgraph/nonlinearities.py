@@ -36,9 +36,9 @@ class Nonlinearity:
 
     Examples
     --------
-    >>> cube = Nonlinearity("cube", lambda s: s**3, lambda s: 3 * s**2)
-    >>> cube([1, 2]), cube.slope([1, 2])
-    (array([1., 8.]), array([ 3., 12.]))
+    >>> fourth = Nonlinearity("fourth", lambda s: s**4, lambda s: 4 * s**3)
+    >>> fourth([1, 2]), fourth.slope([1, 2])
+    (array([ 1., 16.]), array([ 4., 32.]))
     """
 
     name: str
@@ -129,6 +129,11 @@ _define("sin", el.sin, slope=el.cos)
 _define("exp", el.exp, slope_at_output=lambda y: y)
 _define("log", el.log, slope=lambda s: (s < 0).where(math.nan, 1 / s))
 _define("square", lambda s: s * s, slope=lambda s: 2 * s)
+_define("cube", lambda s: s * s * s, slope=lambda s: 3 * s * s)
+# At 0 the slope is taken as 0, so that a tank which starts empty has a finite gradient.
+_define(
+    "sqrt", lambda s: s.intrinsic("sqrt"), slope_at_output=lambda y: y.equals(0.0).where(0, 0.5 / y)
+)
 _define("reciprocal", lambda s: 1 / s, slope_at_output=lambda y: -y * y)
 _GENERAL = tuple(NONLINEARITIES)
 
@@ -208,6 +213,11 @@ def nonlinearity(function: str | Nonlinearity) -> Nonlinearity:
         return NONLINEARITIES[function]
     if isinstance(function, str) and function.endswith("'") and function.count("'") <= 4:
         return nonlinearity(function[:-1]).differentiated()
+    if isinstance(function, str) and function == "softmax":
+        raise NetworkError(
+            "'softmax' is not a function of one unit: leave the outputs linear and train with "
+            "cost='softmax', and for probabilities then use units.add_softmax"
+        )
     raise NetworkError(
         f"unknown nonlinearity {function!r}: use one of {', '.join(_GENERAL)}, "
         "or Nonlinearity(name, function, derivative)"

@@ -101,8 +101,10 @@ def test_the_joined_backpropagation_network_gives_the_same_product(delay):
 
 @pytest.mark.parametrize("name", EXACT)
 def test_higher_derivatives_of_the_nonlinearities(name):
-    s = np.array([0.2, 0.7, 3.0] if name == "log" else [-3.0, -0.4, 0.2, 0.7, 3.0])
-    s = np.append(s, [0.0, -0.0] * (name not in ("log", "reciprocal", "relu", "leaky_relu")))
+    s = np.array([0.2, 0.7, 3.0] if name in ("log", "sqrt") else [-3.0, -0.4, 0.2, 0.7, 3.0])
+    s = np.append(
+        s, [0.0, -0.0] * (name not in ("log", "sqrt", "reciprocal", "relu", "leaky_relu"))
+    )
     for order in 2, 3:
         with mp.workdps(40):
             expected = [float(mp.diff(EXACT[name][0], float(v), order)) for v in s]

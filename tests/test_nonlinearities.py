@@ -26,8 +26,11 @@ EXACT = {
     "exp": (mp.exp, 0, INF),
     "log": (mp.log, NAN, INF),
     "square": (lambda s: s * s, INF, INF),
+    "cube": (lambda s: s**3, -INF, INF),
+    "sqrt": (mp.sqrt, NAN, INF),
     "reciprocal": (lambda s: 1 / s, 0, 0),
 }
+POSITIVE = "log", "sqrt"
 
 
 def test_every_function_is_tested_here_or_against_neat_python():
@@ -44,7 +47,7 @@ def test_values_are_within_four_ulp(name, dtype):
         np.linspace(0.01, 760, 200),
     ]
     s = np.concatenate([*sizes, rng.uniform(0, 4, 200)])
-    s = (s if name == "log" else np.concatenate([s, -s])).astype(dtype)
+    s = (s if name in POSITIVE else np.concatenate([s, -s])).astype(dtype)
     with mp.workdps(40), np.errstate(over="ignore"):
         expected = np.array([float(exact(mp.mpf(float(v)))) for v in s]).astype(dtype)
     got, finite = fg.nonlinearities.nonlinearity(name)(s), np.isfinite(expected)
@@ -57,7 +60,7 @@ def test_values_are_within_four_ulp(name, dtype):
 @pytest.mark.parametrize("name", EXACT)
 def test_slopes_in_the_engine_and_out(name):
     s = np.geomspace(0.01, 30, 40)
-    s = s if name == "log" else np.concatenate([s, -s])
+    s = s if name in POSITIVE else np.concatenate([s, -s])
     with mp.workdps(40):
         expected = [float(mp.diff(EXACT[name][0], float(v))) for v in s]
     assert_allclose(fg.nonlinearities.nonlinearity(name).slope(s), expected, rtol=1e-14, atol=1e-15)
@@ -85,6 +88,22 @@ def test_the_users_own_function_runs_on_the_engine(function, delay):
     assert_allclose(
         fg.compile(net, "float32").forward(x).outputs, fg.forward(net, x).outputs, atol=1e-5
     )
+
+
+def test_a_tank_that_starts_empty_has_a_gradient():
+    links = ("u", "level", 0.5), ("level", "old", "z"), ("old", "level", 0.99)
+    net = build("u", ["level"], *links, ("old", "root", "sqrt"), ("root", "level", -0.1))
+    u, d = [0, 0, 1, 2, 1, 0], np.ones(6)
+    vector, weights, costs = fg.gradient(net, u, d).vector, net.weights, []
+    for step in np.vstack([np.eye(3), -np.eye(3)]):
+        net.weights = weights + 1e-6 * step
+        costs.append(((fg.forward(net, u).outputs[:, 0] - d) ** 2).sum())
+    assert_allclose(vector, np.subtract(costs[:3], costs[3:]) / 2e-6, rtol=1e-7)
+
+
+def test_softmax_points_to_the_cost():
+    with pytest.raises(fg.NetworkError, match="cost='softmax'"):
+        fg.layered([2, 3], output="softmax")
 
 
 def test_check_gradient_catches_a_wrong_derivative():

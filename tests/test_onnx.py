@@ -48,7 +48,7 @@ def test_any_network_without_a_fixed_point(problem):
 @pytest.mark.parametrize("name", NONLINEARITIES)
 def test_each_nonlinearity(name, dtype):
     s = np.geomspace(1e-3, 80, 60)
-    s = s if name in ("log", "reciprocal") else np.concatenate([-s, [0], s])
+    s = s if name in ("log", "sqrt", "reciprocal") else np.concatenate([-s, [0], s])
     agree(build("x", "y", ("x", "y", name)), s[:, None], dtype)
 
 

@@ -51,6 +51,8 @@ FORMULAS: dict[str, Callable[[Any, str], str]] = {
     "exp": lambda g, s: g("Exp", s),
     "log": lambda g, s: g("Log", s),
     "square": lambda g, s: g("Mul", s, s),
+    "cube": lambda g, s: g("Mul", g("Mul", s, s), s),
+    "sqrt": lambda g, s: g("Sqrt", s),
     "reciprocal": lambda g, s: g("Reciprocal", s),
     "neat_sigmoid": lambda g, s: g("Sigmoid", _five_times(g, s)),
     "neat_tanh": lambda g, s: g("Tanh", g("Mul", s, 2.5)),

@@ -84,6 +84,9 @@ class Dual:
         return self.at_least(low).at_most(high)
 
     def intrinsic(self, name: str) -> Dual:
+        if name == "sqrt":
+            root = self.value.intrinsic(name)
+            return Dual(root, self.slope / (2 * root))
         other, sign = {"sin": ("cos", 1), "cos": ("sin", -1)}[name]
         return Dual(self.value.intrinsic(name), sign * self.value.intrinsic(other) * self.slope)
 
