@@ -10,7 +10,6 @@ same sizes are drawn from the problems' rules. The test set is all 432 patterns 
 import itertools
 from pathlib import Path
 
-import networkx as nx
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -52,8 +51,7 @@ def accuracy(net, x, d):
 
 def run(problem, train, seed):
     """A network trained with weight decay, and that network with 60% of its weights cut."""
-    net = fg.layered([17, PROBLEMS[problem][3], 1], output="logistic", seed=seed)
-    net = nx.relabel_nodes(net, dict(zip(net.inputs, NAMES)))
+    net = fg.layered([NAMES, PROBLEMS[problem][3], 1], output="logistic", seed=seed)
     fg.train(net, *train, cost="logistic", seed=seed)
     return net, fg.prune(net, *train, cost="logistic", method="obs", size=0.4).network
 

@@ -13,11 +13,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from flowgraph.errors import NetworkError
+from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.nonlinearities import Nonlinearity, nonlinearity
 
 Node = Hashable
@@ -76,6 +76,16 @@ class Cofactor(Symbol):
 
 
 def _signal(signals: Mapping[Node, np.ndarray], node: Node) -> np.ndarray:
+    if not hasattr(signals, "keys"):
+        raise ValueError(
+            f"signals is a {type(signals).__name__}: pass a result of forward, or a dict by node. "
+            "For a state, that is forward(net, x, state=state) with one step of x"
+        )
+    if node not in signals:
+        raise NotFoundError(
+            f"signals has no value for {node!r}, which feeds a nonlinearity or a product: add it, "
+            "or pass forward(net, x)"
+        )
     signal = signals[node]
     if isinstance(signal, list) and len({np.shape(part) for part in signal}) > 1:
         raise ValueError("the sequences differ in length: run and linearize them one at a time")
@@ -145,3 +155,19 @@ def kind(u: Node, v: Node, branch: Attributes) -> Kind:
             "use connect(..., delay=k) for more"
         )
     return _KINDS[keys[0]]
+
+
+def refuse_second(u: Node, v: Node) -> NoReturn:
+    raise NetworkError(
+        f"there is already a branch {u!r} -> {v!r}, and a pair of nodes takes only one: "
+        "change it, or lead the second through a new node"
+    )
+
+
+def check_name(name: object, what: str = "node") -> None:
+    try:
+        hash(name)
+    except TypeError:
+        raise NetworkError(f"{name!r} cannot name a {what}: use a hashable value") from None
+    if name is None:
+        raise NetworkError(f"None cannot name a {what}: use any other hashable value")

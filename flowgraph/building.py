@@ -1,17 +1,19 @@
 """What the functions that build networks, or derive one from another, have in common."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal
 
-from flowgraph.branches import Edge, Node, varies
+from flowgraph.branches import Edge, Node, check_name, varies
 from flowgraph.errors import NetworkError, NotFoundError, listing
 from flowgraph.network import Network, require_node
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.settings import Whole, check
 
 Function = str | Nonlinearity
+Ports = int | Iterable[Node]  # how many inputs or outputs, or their names
 PerNode = float | Mapping[Node, float]
 
 MAX_LINKS = 20_000_000
@@ -19,12 +21,17 @@ MAX_LINKS = 20_000_000
 
 
 def unconnected(
-    sizes: Sequence[int], function: Function, output: Function
+    sizes: Sequence[Ports], function: Function, output: Function
 ) -> tuple[Network, list[list[Node]]]:
     """A network of inputs and unconnected units, and their names layer by layer."""
     net = Network()
-    (inputs,), (outputs,) = numbered("x", sizes[:1]), numbered("o", sizes[-1:])
-    hidden = numbered("h", sizes[1:-1])
+    inputs, outputs = _ports("x", sizes[0]), _ports("o", sizes[-1])
+    hidden = numbered("h", counts(sizes)[1:-1])
+    for name, count in Counter(itertools.chain(inputs, *hidden, outputs)).items():
+        if count > 1:
+            raise NetworkError(
+                f"{name!r} would name {count} of the inputs, hidden units and outputs: rename one"
+            )
     for name in inputs:
         net.add_input(name)
     for name in itertools.chain(*hidden):
@@ -33,6 +40,31 @@ def unconnected(
         net.add_unit(name, output)
         net.add_output(name)
     return net, [inputs, *hidden, outputs]
+
+
+def counts(sizes: Sequence[Any], least: int = 0) -> list[int]:
+    """The checked sizes of layers, of which the first and the last may be lists of names."""
+    result = list(sizes)
+    for end in 0, -1:
+        if (names := _names(result[end])) is not None:
+            result[end] = len(names)
+    check_counts(result, least)
+    return [int(count) for count in result]
+
+
+def _names(ports: Any) -> list[Node] | None:
+    ports = getattr(ports, "columns", ports)
+    ports = ports.tolist() if hasattr(ports, "tolist") else ports
+    if not isinstance(ports, Sequence | KeysView) or isinstance(ports, str | bytes):
+        return None
+    for name in ports:
+        check_name(name)
+    return list(ports)
+
+
+def _ports(letter: str, ports: Any) -> list[Node]:
+    names = _names(ports)
+    return numbered(letter, [ports])[0] if names is None else names
 
 
 def numbered(letter: str, sizes: Iterable[int]) -> list[list[Node]]:

@@ -24,8 +24,8 @@ def simplify(net: Network) -> None:
     --------
     >>> import flowgraph as fg
     >>> net = fg.layered([1, 3, 1])
-    >>> net.set_weight("x1", net.sum_of("h1"), 0.0)  # h1 is now constant
-    >>> net.set_weight("h2", net.sum_of("o1"), 0.0)  # and h2 is dead
+    >>> net.set_weight("x1", "h1", 0.0)  # h1 is now constant
+    >>> net.set_weight("h2", "o1", 0.0)  # and h2 is dead
     >>> simplify(net)
     >>> [unit in net for unit in ("h1", "h2", "h3")]
     [False, False, True]

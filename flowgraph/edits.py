@@ -48,8 +48,8 @@ def add_link(net: Network, source: Node, target: Node, *, delay: int = 0) -> Non
     >>> import flowgraph as fg
     >>> net = fg.layered([2, 2, 1])
     >>> add_link(net, "x1", "o1")
-    >>> net.edges["x1", net.sum_of("o1")]
-    {'weight': 0.0}
+    >>> net.get_weight("x1", "o1")
+    0.0
     """
     require_network(net)
     net.connect(source, target, 0.0, delay=delay)

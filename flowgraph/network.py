@@ -7,15 +7,16 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph import branches, summary
-from flowgraph.branches import BIAS, Attributes, Edge, Node
+from flowgraph.branches import BIAS, Attributes, Edge, Node, check_name, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError
+from flowgraph.links import weighted_branch
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.settings import WHOLE, Whole, check
 from flowgraph.weights import checked_weights, free_weights, random_weights
@@ -165,7 +166,7 @@ class Network(nx.DiGraph):
             for line in lines:
                 u, value = line[-1], weight
                 if u in before or (u, v) in gains:
-                    _refuse_second(u, v)
+                    refuse_second(u, v)
                 if value is None:
                     value = self._draw(len(gains)) / math.sqrt(len(before) + len(lines))
                     weight = None if tie is None else value
@@ -193,12 +194,22 @@ class Network(nx.DiGraph):
             if place >= 0:
                 branch["initial" if "delay" in branch else "weight"] = numbers[place]
 
-    def set_weight(self, u: Node, v: Node, weight: float) -> None:
-        """Set the gain from u to v, and every gain that is tied to it."""
-        if "weight" not in self.get_edge_data(u, v, ()):
-            raise NotFoundError(f"the network has no gain {u!r} -> {v!r}: see its edges")
+    @property
+    def free_branches(self) -> list[Edge]:
+        """For each of `weights`, its branch, or the first branch of its tie."""
+        wiring, _ = read(self)
+        return [wiring.edge(edge) for edge in wiring.free_edges.tolist()]
+
+    def get_weight(self, source: Node, target: Node, *, delay: int = 0) -> Any:
+        """The weight of a branch, or of the link that `connect` makes from the same arguments."""
+        branch = self.edges[weighted_branch(self, source, target, delay)]
+        return branch["weight"] if "weight" in branch else branch.get("initial", 0.0)
+
+    def set_weight(self, source: Node, target: Node, weight: float, *, delay: int = 0) -> None:
+        """Set what `get_weight` reads, and every gain that is tied to it."""
+        u, v = weighted_branch(self, source, target, delay)
         weight, tie = branches.finite(weight, "weight", u, v), self[u][v].get("tie")
-        self[u][v]["weight"] = weight
+        self[u][v]["initial" if "delay" in self[u][v] else "weight"] = weight
         if tie is not None:
             for _, _, branch in self.edges.data():
                 if branch.get("tie") == tie:
@@ -276,7 +287,7 @@ class Network(nx.DiGraph):
     # Checks and bookkeeping. Builders check everything before they change anything.
 
     def _refuse_bias(self, node: Node) -> None:
-        _check_name(node)
+        check_name(node)
         if branches.is_bias(node, self._node.get(node, {})):
             raise NetworkError(f"{node!r} is fixed at 1, so nothing can feed it")
 
@@ -288,10 +299,10 @@ class Network(nx.DiGraph):
             )
 
     def _check_branch(self, u: Node, v: Node) -> None:
-        _check_name(u)
+        check_name(u)
         self._check_target(v)
         if u in self._pred.get(v, ()):
-            _refuse_second(u, v)
+            refuse_second(u, v)
 
     def _add_branch(self, u: Node, v: Node, branch: dict[str, Any]) -> None:
         self.add_edge(u, v, **branch)
@@ -301,7 +312,7 @@ class Network(nx.DiGraph):
             self._ties.setdefault(branch["tie"], (u, v))
 
     def _add_port(self, node: Node, side: str) -> None:
-        _check_name(node)
+        check_name(node)
         if side in self._node.get(node, ()):
             raise NetworkError(
                 f"{node!r} is already an {side}: for a second one, join a new node to it by a gain"
@@ -325,7 +336,7 @@ class Network(nx.DiGraph):
         return gain
 
     def _tied_weight(self, tie: Hashable) -> float | None:
-        _check_name(tie, "tie")
+        check_name(tie, "tie")
         if tie in self._ties and self.get_edge_data(*self._ties[tie], {}).get("tie") != tie:
             del self._ties
         return self.edges[self._ties[tie]].get("weight") if tie in self._ties else None
@@ -361,27 +372,13 @@ class Network(nx.DiGraph):
 
 def require_network(net: object) -> None:
     if not isinstance(net, Network):
-        raise NetworkError(
-            f"expected a Network, but got a {type(net).__name__}: from_networkx converts a graph"
-        )
+        held = [a for a in ("network_", "network") if isinstance(getattr(net, a, None), Network)]
+        remedy = f"pass its .{held[0]}" if held else "from_networkx converts a graph"
+        if hasattr(net, "fit") and not hasattr(net, "network_"):
+            remedy = "a fitted NetworkClassifier or NetworkRegressor has one as .network_"
+        raise NetworkError(f"expected a Network, but got a {type(net).__name__}: {remedy}")
 
 
 def require_node(net: Network, node: Node) -> None:
     if node not in net:
         raise NotFoundError(f"the network has no node {node!r}: see its nodes, or add it first")
-
-
-def _refuse_second(u: Node, v: Node) -> NoReturn:
-    raise NetworkError(
-        f"there is already a branch {u!r} -> {v!r}, and a pair of nodes takes only one: "
-        "change it, or lead the second through a new node"
-    )
-
-
-def _check_name(name: object, what: str = "node") -> None:
-    try:
-        hash(name)
-    except TypeError:
-        raise NetworkError(f"{name!r} cannot name a {what}: use a hashable value") from None
-    if name is None:
-        raise NetworkError(f"None cannot name a {what}: use any other hashable value")

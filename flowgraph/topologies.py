@@ -1,6 +1,7 @@
 """Ready-made networks. Each is built with `Network`'s own builders.
 
-Inputs are named x1, x2, ..., hidden units h1, h2, ... and output units o1, o2, .... Hidden units
+Inputs are named x1, x2, ..., hidden units h1, h2, ... and output units o1, o2, .... In place of
+the number of inputs or of outputs, give a list of names or a data frame's columns. Hidden units
 use `function` and output units `output`. Weights are drawn from `seed` and scaled by fan-in.
 """
 
@@ -10,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import networkx as nx
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.building import Function, check_counts, check_links, randomized, unconnected
+from flowgraph.building import Function, Ports, check_links, counts, randomized, unconnected
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 
@@ -18,7 +19,7 @@ __all__ = ["from_networkx", "fully_connected", "fully_recurrent", "layered"]
 
 
 def layered(
-    sizes: Sequence[int],
+    sizes: Sequence[Ports],
     function: Function = "tanh",
     *,
     output: Function = "identity",
@@ -27,18 +28,21 @@ def layered(
 ) -> Network:
     """Full layers of the given sizes, inputs first (figure C1.2.4).
 
-    With `shortcuts`, each layer also receives from every earlier one (figure C1.2.5).
+    The first and the last size may be lists of names, such as a data frame's columns. With
+    `shortcuts`, each layer also receives from every earlier one (figure C1.2.5).
 
     Examples
     --------
     >>> len(layered([4, 8, 3]).weights), len(layered([4, 8, 3], shortcuts=True).weights)
     (67, 79)
+    >>> layered([["length", "mass"], 8, 1]).inputs
+    ['length', 'mass']
     """
     if len(sizes) < 2:
         raise NetworkError(f"sizes={sizes!r}: give at least the numbers of inputs and outputs")
-    check_counts(sizes, least=1)
-    fan_in = list(itertools.accumulate(sizes)) if shortcuts else sizes
-    check_links(sum(int(a) * int(b) for a, b in zip(fan_in, sizes[1:])))
+    widths = counts(sizes, least=1)
+    fan_in = itertools.accumulate(widths) if shortcuts else widths
+    check_links(sum(a * b for a, b in zip(fan_in, widths[1:])))
     net, (sources, *layers) = unconnected(sizes, function, output)
     for layer in layers:
         net.connect(sources, layer, 0.0)
@@ -47,17 +51,17 @@ def layered(
 
 
 def fully_connected(
-    inputs: int,
+    inputs: Ports,
     hidden: int,
-    outputs: int,
+    outputs: Ports,
     function: Function = "tanh",
     *,
     output: Function = "identity",
     seed: int = 0,
 ) -> Network:
     """Every link that a feedforward network allows (figure C1.2.6)."""
-    check_counts([inputs, hidden, outputs])
-    check_links((hidden + outputs) * (2 * inputs + hidden + outputs) // 2)
+    first, *rest = counts([inputs, hidden, outputs])
+    check_links(sum(rest) * (2 * first + sum(rest)) // 2)
     net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, output)
     for unit in inner + outer:
         net.connect(sources, unit, 0.0)
@@ -66,9 +70,9 @@ def fully_connected(
 
 
 def fully_recurrent(
-    inputs: int,
+    inputs: Ports,
     hidden: int,
-    outputs: int,
+    outputs: Ports,
     function: Function = "tanh",
     *,
     output: Function = "identity",
@@ -80,8 +84,8 @@ def fully_recurrent(
     The links among hidden units take `delay` steps. With `delay=0` the network is not
     sequential, but settles to a fixed point.
     """
-    check_counts([inputs, hidden, outputs])
-    check_links(hidden * (inputs + hidden + outputs))
+    total = sum(counts([inputs, hidden, outputs]))
+    check_links(hidden * total)
     net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, output)
     net.connect(sources, inner, 0.0)
     net.connect(inner, inner, 0.0, delay=delay)

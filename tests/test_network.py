@@ -6,11 +6,14 @@ import pickle
 import networkx as nx
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from oracle import build
 
 import flowgraph as fg
+from flowgraph.links import link_number
+from flowgraph.wiring import read
 
 
 def sample():
@@ -58,7 +61,12 @@ X = np.arange(8).reshape(4, 2) / 8
         (lambda net: net.add_product("q", ["a", "a"]), "distinct factors"),
         (lambda net: net.add_product("h", ["u"]), "already sums"),
         (lambda net: net.add_input("a"), "already an input"),
-        (lambda net: net.set_weight("a", "h", 1), "no gain 'a' -> 'h'"),
+        (lambda net: net.set_weight("p", "h", 1), "no gain 'p' -> 'h'"),
+        (lambda net: net.set_weight("h", "h", 1), r"delay=0: .* from .*\('h', 'delay', 2\)"),
+        (lambda net: net.set_weight("h", "h", 1, delay=10**12), "no gain"),
+        (lambda net: net.get_weight("h", "h", delay=-1), "delay=-1"),
+        (lambda net: net.get_weight("h", ("h", "delay", 1)), "no gain"),
+        (lambda net: net.get_weight("a", "typo"), "no node 'typo'"),
     ],
 )
 def test_a_refused_call_says_why_and_changes_nothing(call, message):
@@ -140,6 +148,80 @@ def test_set_weight_sets_a_whole_tie():
     assert net.weights.tolist() == [4, 0.3, 0.5]
     with pytest.raises(ValueError, match="3 free weights"):
         net.weights = [1, 2]
+
+
+def test_weights_go_by_the_arguments_of_connect():
+    net = nx.relabel_nodes(sample(), {"h": "g"})
+    assert (net.get_weight("g", "g", delay=2), net.get_weight(fg.BIAS, "g")) == (0.5, 0.3)
+    net.set_weight("g", "g", 0.25, delay=2)
+    net.set_weight("a", "g", 4)
+    assert net.weights.tolist() == [4, 0.3, 0.25]
+    wiring = read(net)[0]
+    assert wiring.edge(link_number(wiring, "a", "g")) == ("a", ("h", "sum"))
+    assert wiring.edge(link_number(wiring, "a", "p")) == ("a", "p")
+    assert link_number(wiring, "p", "g") is link_number(wiring, "a", "typo") is None
+
+
+def test_each_free_weight_has_its_branch():
+    net = sample()
+    net.add_delay("p", "old", initial=7, trainable=True)
+    assert net.free_branches == [group[0] for group in oracle.free_groups(net)]
+    assert [net.get_weight(*edge) for edge in net.free_branches] == net.weights.tolist()
+    for value, edge in enumerate(net.free_branches):
+        net.set_weight(*edge, value)
+    assert net.weights.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda *sizes: fg.layered(sizes),
+        fg.topologies.fully_connected,
+        fg.topologies.fully_recurrent,
+    ],
+)
+def test_names_take_the_place_of_counts(make):
+    frame = pd.DataFrame(X, columns=["mass", "length"])
+    for inputs in frame, frame.columns, ["mass", "length"], np.array(["mass", "length"]):
+        net = make(inputs, 3, ("yes", "no"))
+        assert (net.inputs, net.outputs) == (["mass", "length"], ["yes", "no"])
+        assert ("yes", "sum") in net and type(net.inputs[0]) is str
+        expected = oracle.outputs(make(2, 3, 2), X)
+        assert_allclose(fg.forward(net, frame[["length", "mass"]]).outputs, expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ([["a", "a"], 1], "'a' would name 2"),
+        ([["a"], 2, ["a"]], "'a' would name 2"),
+        ([["h1"], 2, 1], "'h1' would name 2"),
+        ([2, [4, 5], 1], r"units=\[4, 5\]"),
+        (["ab", 1], "units='ab'"),
+        ([[], 1], "units=0"),
+        ([np.ones((3, 2)), 1], "cannot name a node"),
+    ],
+)
+def test_bad_names_are_refused(sizes, message):
+    with pytest.raises(fg.NetworkError, match=message):
+        fg.layered(sizes)
+
+
+def test_what_holds_a_network_is_told_apart_from_it(tmp_path):
+    from flowgraph.sklearn import NetworkRegressor
+
+    with pytest.raises(fg.NetworkError, match=r"Record: pass its \.network$"):
+        fg.draw(fg.history.Record(sample()))
+    for model in NetworkRegressor(), NetworkRegressor(hidden=2).fit(X, X[:, 0]):
+        with pytest.raises(fg.NetworkError, match=r"\.network_$"):
+            fg.save(model, tmp_path / "net.json")
+
+
+def test_linearize_says_what_signals_it_needs():
+    with pytest.raises(ValueError, match=r"is a ndarray: .* state=state"):
+        fg.linearize(sample(), fg.forward(sample(), X).state)
+    with pytest.raises(fg.errors.NotFoundError, match="no value for 'h'"):
+        fg.linearize(sample(), {"a": 0.5})
 
 
 def test_random_weights_are_seeded_and_scaled_by_fan_in():
