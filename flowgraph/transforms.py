@@ -5,7 +5,6 @@ The backpropagation network of `net` is `transpose(linearize(net, signals))` (se
 
 import itertools
 from collections.abc import Mapping
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,18 @@ from flowgraph.branches import (
 )
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network
+from flowgraph.settings import COUNT, check
 from flowgraph.wiring import read
 
 Branch = dict[str, Any]
 
 MAX_UNROLLED = 10_000_000
 """The most nodes and branches that `unroll` will make."""
+
+AT_OPERATING_POINT = (
+    "linearize(net, forward(net, x[-1:], state=forward(net, x).state)) for the operating point "
+    "that x ends at"
+)
 
 
 def linearize(net: Network, signals: Mapping[Node, np.ndarray] | None = None) -> Network:
@@ -81,7 +86,7 @@ def transpose(net: Network) -> Network:
     >>> back.inputs, list(back.edges.data()), back.outputs
     (['y'], [('y', 'x', {'weight': 2.0})], ['x'])
     """
-    _require_linear(net)
+    require_linear(net, "can be transposed", from_rest=True)
     nodes = {node: _ports_swapped(marks) for node, marks in net.nodes.data()}
     sequential, edges = net.sequential, []
     for u, v, branch in net.branches():
@@ -166,7 +171,8 @@ def _at_step(net: Network, u: Node, v: Node, t: int, sequential: bool) -> Branch
     return branch
 
 
-def _require_linear(net: Network) -> None:
+def require_linear(net: Network, ability: str, *, from_rest: bool = False) -> None:
+    """Refuse what `linearize` would change. Initial values matter only `from_rest`."""
     require_network(net)
     faults = [
         f"node {node!r} is {'a product' if marks.get('product') else 'a constant'}"
@@ -178,19 +184,19 @@ def _require_linear(net: Network) -> None:
             continue
         if kind(u, v, branch) == "nonlinear":
             faults.append(f"branch {u!r} -> {v!r} is nonlinear")
-        elif "delay" in branch and branch.get("initial"):
+        elif from_rest and "delay" in branch and branch.get("initial"):
             faults.append(f"delay {u!r} -> {v!r} has an initial value")
     if faults:
+        steady = net.sequential and not from_rest
         raise NetworkError(
-            f"only a linear network can be transposed, and {faults[-1]}: linearize it first, "
-            "as in transpose(linearize(net, forward(net, x)))"
+            f"only a linear network {ability}, and {faults[-1]}: linearize it first, as in "
+            + (AT_OPERATING_POINT if steady else "linearize(net, forward(net, x))")
         )
 
 
 def _require_steps(net: Network, steps: int) -> None:
     require_network(net)
-    if not isinstance(steps, Integral) or steps < 1:
-        raise ValueError(f"steps={steps!r}: use a whole number, at least 1")
+    check("steps", steps, COUNT)
     if int(steps) * max(1, len(net) + net.size()) > MAX_UNROLLED:
         raise NetworkError(
             f"{steps:,} steps would make more than {MAX_UNROLLED:,} nodes and branches: "

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from oracle import build
+from scipy import signal
 from scipy.integrate import quad, solve_ivp
 from scipy.optimize import brentq
 
@@ -22,6 +23,7 @@ from flowgraph.testing import problems
 
 W = np.array([[0.5, -2.0, 0.3], [1.5, 0.2, -0.7], [0.4, 1.0, -0.6]])
 B, TAU = np.array([0.8, -0.3, 0.1]), np.array([0.5, 1.0, 3.0])
+ECHO = build("x", "y", ("x", "y", "z"))
 
 
 def units(w, b, function="tanh"):
@@ -138,6 +140,37 @@ def test_the_report_agrees_with_the_engine(gain, function):
             fg.forward(net, [[0.0]])
 
 
+def test_a_filter_and_its_transpose_have_the_designed_poles():
+    net = fg.filters.direct_form(*signal.butter(5, 0.3))
+    expected = np.sort_complex(signal.butter(5, 0.3, output="zpk")[1])
+    for form in net, fg.transpose(net):
+        (poles,) = (report := stability(form)).eigenvalues
+        np.testing.assert_allclose(np.sort_complex(poles), expected, atol=1e-10)
+        assert report and (np.diff(abs(poles)) <= 0).all()
+
+
+@pytest.mark.parametrize("gain", [-0.6, -0.5, 0.4, 0.5])
+def test_poles_with_a_loop_that_settles_and_two_delays_of_one_node(gain):
+    """y = y/2 + gain·y[t-1], in two halves."""
+    delays = [("y", "a", "z"), ("y", "b", "z"), ("a", "y", gain / 2), ("b", "y", gain / 2)]
+    report = stability(build("", "", ("y", "y", 0.5), *delays))
+    assert report.nodes == ["y"] and report.eigenvalues.item() == pytest.approx(2 * gain)
+    assert bool(report) == (abs(gain) < 0.5) and f"modulus {abs(2 * gain):g}" in str(report)
+
+
+def test_poles_and_response_at_operating_points():
+    """y = x + 0.9·y[t-1] - 0.1·y[t-1]³ rests at y = 1 for x = 0.2, and at 2 for x = 1."""
+    links = ("x", "y", 1), ("y", "old", "z"), ("old", "y", 0.9), ("old", "c", "cube")
+    net, x = build("x", "y", *links, ("c", "y", -0.1)), np.ones((2, 500, 1)) * [[[0.2]], [[1]]]
+    state, poles = fg.forward(net, x).state, np.array([0.6, -0.3])
+    for steps in 1, 5:
+        linear = fg.linearize(net, fg.forward(net, x[:, :steps], state=state))
+        np.testing.assert_allclose(stability(linear).eigenvalues[:, 0], poles)
+        np.testing.assert_allclose(fg.transfer(linear, 1j).ravel(), 1 / (1 - poles / 1j))
+    with pytest.raises(fg.NetworkError, match=r"state=forward.* operating point"):
+        fg.transfer(fg.linearize(net, fg.forward(net, x)), 1j)
+
+
 def test_time_constants_can_decide_stability():
     net = units(np.array([[1.5, -2.0], [2.0, -0.5]]), [0, 0])
     assert stability(net, [[0.0]])
@@ -244,7 +277,20 @@ EVEN = units(W + W.T, B)
         (
             lambda: stability(fg.topologies.fully_recurrent(1, 1, 1), [[1]]),
             fg.NetworkError,
-            "without delays",
+            "only a linear network has poles.* operating point",
+        ),
+        (lambda: simulate(ECHO, [[1]], 1), fg.NetworkError, "without delays"),
+        (lambda: stability(ECHO, [[1]]), ValueError, "network alone"),
+        (lambda: stability(NET), ValueError, "x is missing"),
+        (
+            lambda: stability(fg.linearize(fg.topologies.fully_recurrent(1, 1, 1))),
+            fg.NetworkError,
+            "is a symbol",
+        ),
+        (
+            lambda: stability(fg.filters.direct_form(np.ones(2002), [1])),
+            fg.NetworkError,
+            "limit of 2,000",
         ),
         (lambda: stability(fg.layered([1, 2001]), [[1]]), fg.NetworkError, "limit of 2,000"),
         (lambda: stable_states(NET, [1], 0), ValueError, "starts=0"),

@@ -115,6 +115,15 @@ def test_symbols_give_a_formula(sympy):
         fg.transfer(net, 1.0, exact=False)
 
 
+def test_a_formula_for_trained_gains_has_floats(sympy):
+    net, z = fg.filters.direct_form([np.pi], [1, 0, -1 / 7]), sympy.Symbol("z")
+    for h in fg.transfer(net)[0], fg.transfer(net, exact=False)[0]:
+        assert len(str(h)) < 60 and h.has(z**-2)
+        assert float(h.subs(z, 2)) == pytest.approx(np.pi / (1 - 1 / 28), rel=1e-14)
+    assert not fg.transfer(net, exact=True).atoms(sympy.Float)
+    assert fg.transfer(fg.filters.direct_form([0.5], [1, 0.1]), exact=False).atoms(sympy.Float)
+
+
 def test_floats_are_read_as_decimals_and_common_factors_cancel(sympy):
     z = sympy.Symbol("z")
     assert fg.transfer(fg.filters.direct_form([1], [1, -0.1]))[0] == 1 / (1 - 1 / (10 * z))

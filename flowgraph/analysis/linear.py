@@ -12,7 +12,8 @@ import numpy as np
 
 from flowgraph.branches import Symbol
 from flowgraph.errors import NetworkError, NumericalError, listing
-from flowgraph.network import Network, require_network
+from flowgraph.network import Network
+from flowgraph.transforms import AT_OPERATING_POINT, require_linear
 from flowgraph.wiring import Wiring, components, is_loop, reachable, read
 
 _COLUMNS = 64  # right-hand sides per solve
@@ -42,9 +43,17 @@ class Equations:
     @classmethod
     def of(cls, net: Network) -> Equations:
         """Read a network, which must be linear."""
-        require_network(net)
+        require_linear(net, "has a transfer matrix")
+        equations = cls.read(net)
+        for side, nodes in ("input", equations.inputs), ("output", equations.outputs):
+            if not nodes:
+                raise NetworkError(f"a transfer matrix needs an {side}: use add_{side}")
+        return equations
+
+    @classmethod
+    def read(cls, net: Network) -> Equations:
+        """Read a network that is known to be linear."""
         wiring, _ = read(net)
-        _require_linear(wiring)
         gains = [gain for _, _, gain in net.edges.data("weight", 1)]
         return cls(wiring, gains, wiring.inputs, wiring.outputs)
 
@@ -54,11 +63,12 @@ class Equations:
         shapes = {}
         for edge in self.wiring.varying:
             shape = getattr(self.gains[edge], "shape", ())
-            if shape and self.wiring.delays and shape[-1] != 1:
+            if shape and self.wiring.delays and not _settled(self.gains[edge]):
                 u, v = self.wiring.edge(edge)
                 raise NetworkError(
                     f"the gain of {u!r} -> {v!r} changes from step to step, so there is no H(z): "
-                    f"use unroll(net, {shape[-1]}), which has a transfer matrix"
+                    f"use {AT_OPERATING_POINT}. For the matrix over all the steps, use "
+                    f"unroll(net, {shape[-1]})"
                 )
             shapes[shape[:-1] if self.wiring.delays else shape] = edge
         try:
@@ -111,6 +121,25 @@ class Equations:
             f"the loops through {listing(self.wiring.nodes[n] for n in looped)} return a signal "
             "with a gain of exactly 1, so they have no unique fixed point: change one of the gains"
         )
+
+
+def _settled(gain: np.ndarray) -> bool:
+    """Whether a gain is the same at every step, but for rounding."""
+    return bool(gain.shape[-1]) and np.allclose(gain, gain[..., :1], rtol=1e-9, atol=0)
+
+
+def delay_gains(equations: Equations) -> Iterable[np.ndarray]:
+    """For each pattern, the matrix that takes what the delays hold from one step to the next."""
+    wiring = equations.wiring
+    place = {node: k for k, node in enumerate(wiring.delayed)}
+    ends = [wiring.targets[edge] for edge in wiring.delays]
+    step = replace(equations, inputs=ends, outputs=wiring.delayed)
+    step.edges = [edge for edge in range(len(wiring.sources)) if edge not in wiring.delays]
+    holds = [place[wiring.sources[edge]] for edge in wiring.delays]
+    for gains in solve(step, [None]):
+        matrix = np.zeros((len(place), len(place)))
+        np.add.at(matrix.T, holds, gains.T)
+        yield matrix
 
 
 def solve(equations: Equations, points: Sequence[Any] = (1.0,)) -> Iterable[np.ndarray]:
@@ -166,20 +195,3 @@ def _places(equations: Equations) -> np.ndarray:
         values = np.where(ends[0] == ends[1], 4.0 * size, 1.0)
         rank = splu(csc_array((values, tuple(ends)))).perm_c
     return np.argsort(np.lexsort((rank, block)))
-
-
-def _require_linear(wiring: Wiring) -> None:
-    constants = wiring.biases & {*wiring.sources, *wiring.outputs}
-    faults = [
-        *("branch {!r} -> {!r} is nonlinear".format(*wiring.edge(e)) for e in wiring.functions),
-        *(f"node {wiring.nodes[node]!r} is a product" for node in wiring.products),
-        *(f"node {wiring.nodes[node]!r} is a constant" for node in constants),
-    ]
-    if faults:
-        raise NetworkError(
-            f"only a linear network has a transfer matrix, and {faults[0]}: linearize it first, "
-            "as in linearize(net, forward(net, x))"
-        )
-    for side, nodes in ("input", wiring.inputs), ("output", wiring.outputs):
-        if not nodes:
-            raise NetworkError(f"a transfer matrix needs an {side}: use add_{side}")

@@ -1,4 +1,4 @@
-"""Whether fixed points are stable under the RC dynamics, and a search for those that are."""
+"""Stability, from the RC dynamics or from poles, and a search for stable states."""
 
 from __future__ import annotations
 
@@ -20,20 +20,20 @@ from flowgraph.analysis.dynamics import (
     safe_step,
     states,
 )
-from flowgraph.analysis.linear import Equations, solve
+from flowgraph.analysis.linear import Equations, delay_gains, is_symbol, solve
 from flowgraph.branches import Node
 from flowgraph.building import PerNode, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
-from flowgraph.network import Network
+from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.program import compile, forward
 from flowgraph.settings import WHOLE, Whole, check
 from flowgraph.snapshot import input_rows
-from flowgraph.transforms import linearize
+from flowgraph.transforms import linearize, require_linear
 from flowgraph.wiring import read
 
 MAX_STATES = 2_000
-"""The most lagging nodes whose eigenvalues will be computed, since that takes a dense matrix."""
+"""The most nodes of a state whose eigenvalues will be computed, since that takes a dense matrix."""
 
 MAX_STARTS = 10_000
 """The most starts of one search."""
@@ -52,17 +52,25 @@ class Stability:
     Attributes
     ----------
     nodes : list
-        The lagging nodes.
+        The lagging nodes, or those whose past values the delays hold.
     eigenvalues : ndarray
-        (patterns, nodes), with the largest real part first.
+        (patterns, nodes), with the largest real part first, or for poles the largest modulus.
+    sequential : bool
+        Whether the network has delays, so that the eigenvalues are its poles in the z plane.
     """
 
     nodes: list[Node]
     eigenvalues: np.ndarray
+    sequential: bool = False
 
     @property
     def stable(self) -> np.ndarray:
-        """For each pattern, whether every real part is negative. A marginal state is not stable."""
+        """For each pattern, whether every real part is negative, or every pole is below 1 in size.
+
+        A marginal state is not stable.
+        """
+        if self.sequential:
+            return np.all(abs(self.eigenvalues) < 1 - _MARGIN, axis=1)
         fastest = abs(self.eigenvalues).max(axis=1, initial=0, keepdims=True)
         return np.all(self.eigenvalues.real < -_MARGIN * fastest, axis=1)
 
@@ -70,18 +78,24 @@ class Stability:
         return bool(self.stable.all())
 
     def __str__(self) -> str:
-        worst = self.eigenvalues.real.max(initial=-math.inf)
         count = f"{self.stable.sum()} of {len(self.stable)}"
+        if self.sequential:
+            size = abs(self.eigenvalues).max(initial=0)
+            return f"Stable at {count} operating points; the largest pole has modulus {size:.6g}"
+        worst = self.eigenvalues.real.max(initial=-math.inf)
         return f"Stable at {count} fixed points; the largest real part is {worst:.4g}"
 
 
 def stability(
-    net: Network, x: ArrayLike, *, tau: PerNode = 1.0, state: ArrayLike | None = None
+    net: Network, x: ArrayLike | None = None, *, tau: PerNode = 1.0, state: ArrayLike | None = None
 ) -> Stability:
     """The eigenvalues of A = T⁻¹·(F - I) at the fixed point for each pattern (C1.2.8.1).
 
     T holds the time constants, and F the gains from the lagging nodes to their drives in the
     linearized network. A backpropagation network has Fᵀ, and so the same eigenvalues.
+
+    A network with delays must be linear, and takes no other argument. Its eigenvalues are its
+    poles, one for each number of its state, including any that cancel in H(z).
 
     Parameters
     ----------
@@ -99,13 +113,44 @@ def stability(
     >>> net.add_input("y"); net.add_gain("y", "y", 1.5); net.add_output("y")
     >>> print(stability(net, [[1.0]], tau=2))
     Stable at 0 of 1 fixed points; the largest real part is 0.25
+    >>> net = Network()
+    >>> net.add_input("y"); net.connect("y", "y", 0.5, delay=1); net.add_output("y")
+    >>> stability(net).eigenvalues
+    array([[0.5+0.j]])
     """
+    require_network(net)
+    if net.sequential:
+        require_linear(net, "has poles")
+        if x is not None or state is not None or not (np.isscalar(tau) and tau == 1):
+            raise ValueError("poles depend on no x, tau or state: pass the linear network alone")
+        return _poles(Equations.read(net))
+    if x is None:
+        raise ValueError("x is missing: give the patterns whose fixed points are to be examined")
     dynamics, x = _Dynamics(net, tau), input_rows(net, x)
     if state is None:
         at = dynamics.fixed_points(x)
     else:
         at = states(state, dynamics.nodes, len(x), "state")
     return dynamics.stability(x, at)
+
+
+def _poles(equations: Equations) -> Stability:
+    wiring = equations.wiring
+    if len(wiring.delayed) > MAX_STATES:
+        raise NetworkError(
+            f"{len(wiring.delayed):,} delayed nodes are over the limit of {MAX_STATES:,} for "
+            "poles: use forward to watch the response to an impulse"
+        )
+    for edge in wiring.varying:
+        if is_symbol(equations.gains[edge]):
+            u, v = wiring.edge(edge)
+            raise NetworkError(
+                f"the gain of {u!r} -> {v!r} is a symbol: set a number, or linearize with signals"
+            )
+    poles = np.array([*map(np.linalg.eigvals, delay_gains(equations))], complex)
+    poles = poles.reshape(-1, len(wiring.delayed))
+    poles = np.take_along_axis(poles, np.lexsort((-poles.imag, -abs(poles))), axis=1)
+    return Stability([wiring.nodes[node] for node in wiring.delayed], poles, sequential=True)
 
 
 @dataclass(frozen=True)

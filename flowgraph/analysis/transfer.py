@@ -24,9 +24,10 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
     z : complex or array_like, optional
         Where to evaluate H(z). Without it, a network with delays gives H(z) as a formula.
     exact : bool, optional
-        Whether to compute without rounding, which needs the `symbolic` extra. By default that is
-        done for formulas, and for gains that are fractions unless z is a float or complex.
-        Floats then count as the decimals that they print as.
+        Whether to compute without rounding, which needs the `symbolic` extra, as any formula does.
+        Floats then count as the decimals that they print as. By default that is done for gains
+        that are fractions unless z is a float or complex, and for formulas unless a float among
+        the gains has over 12 digits, as trained ones do.
 
     Returns
     -------
@@ -54,6 +55,8 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
     wiring, points = equations.wiring, _points(z)
     symbols = [edge for edge in wiring.varying if is_symbol(equations.gains[edge])]
     formula = bool(symbols or is_symbol(z) or (z is None and wiring.delays))
+    if exact is None and formula and not points.ndim and any(map(_is_long, equations.gains)):
+        return _rounded(_exact(equations, z))
     if exact is None:
         rounded = points.ndim or isinstance(z, float | complex | np.inexact) or equations.patterns
         exact = formula or (not rounded and any(map(is_exact, [z, *equations.gains])))
@@ -61,11 +64,26 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
         if points.ndim:
             raise ValueError("an exact result is for one z: leave z out, and substitute in H(z)")
         return _exact(equations, z)
+    if symbols:
+        u, v = wiring.edge(symbols[0])
+        raise NetworkError(
+            f"the gain of {u!r} -> {v!r} has no value: give it a number, or leave out exact=False"
+        )
     if formula:
-        fault = "the gain of {!r} -> {!r}".format(*wiring.edge(symbols[0])) if symbols else "z"
-        raise NetworkError(f"{fault} has no value: give it a number, or leave out exact=False")
+        return _rounded(_exact(equations, z))
     shape = (*equations.patterns, *points.shape, len(wiring.outputs), len(wiring.inputs))
     return np.array(list(solve(equations, points.ravel().tolist())), points.dtype).reshape(shape)
+
+
+def _is_long(gain: Any) -> bool:
+    """Whether a gain is a float that nobody typed."""
+    values = np.ravel(gain)[:1] if isinstance(gain, float | np.ndarray) else ()
+    return any(float(f"{value:.12g}") != value for value in values)
+
+
+def _rounded(matrix: Any) -> Any:
+    """With floats for the coefficients, but not for the exponents."""
+    return require("sympy", "symbolic").nfloat(matrix)
 
 
 def _points(z: Any) -> np.ndarray:
