@@ -268,6 +268,7 @@ def test_the_surgeon_refuses_a_large_network_and_names_the_alternative():
         ({"d": np.full(10, np.nan)}, "d holds nan at pattern 0"),
         ({"x": np.zeros((0, 5)), "d": []}, "training set is empty"),
         ({"penalty": 0.1}, "penalty=0.1"),
+        ({"state": [[0.0]]}, "takes no state"),
         ({"sise": 3}, "argument 'sise'"),
     ],
 )

@@ -183,6 +183,8 @@ def _check_options(
             f"method='obs' takes up to {MAX_WEIGHTS:,} free weights, but the network has "
             f"{count:,}: use method='obd', at least down to that size"
         )
+    if "state" in options:
+        raise ValueError("prune takes no state, as cuts change the delays: mask the first steps")
     for name in options.keys() - inspect.signature(train).parameters.keys():
         raise TypeError(f"neither prune nor train has an argument {name!r}")
     check("tolerance", 0 if tolerance is None else tolerance, "0 <= x")
