@@ -1,6 +1,7 @@
 """Networks with loops or memory (section C1.2.8), built with `Network`'s own builders.
 
-As in `layered`, inputs are named x1, x2, ..., hidden units h1, h2, ... and outputs o1, o2, ....
+As in `layered`, inputs are named x1, x2, ..., hidden units h1, h2, ... and outputs o1, o2, ...,
+unless the inputs or outputs are given as a list of names.
 """
 
 import itertools
@@ -14,8 +15,10 @@ from flowgraph.branches import BIAS, Node
 from flowgraph.building import (
     Function,
     PerNode,
+    Ports,
     check_counts,
     check_links,
+    counts,
     numbered,
     per_node,
     randomized,
@@ -34,7 +37,7 @@ _GATES = {"input": "logistic", "forget": "logistic", "candidate": "tanh", "outpu
 
 
 def symmetric(
-    inputs: int, hidden: int, outputs: int, function: Function = "tanh", *, seed: int = 0
+    inputs: Ports, hidden: int, outputs: Ports, function: Function = "tanh", *, seed: int = 0
 ) -> Network:
     """Units that all feed each other without delay, with each pair of opposite links tied.
 
@@ -47,8 +50,8 @@ def symmetric(
     >>> net.edges["h1", net.sum_of("o1")] == net.edges["o1", net.sum_of("h1")]
     True
     """
-    check_counts([inputs, hidden, outputs])
-    check_links((hidden + outputs) * (inputs + hidden + outputs))
+    m, _, n = counts([inputs, hidden, outputs])
+    check_links((hidden + n) * (m + hidden + n))
     net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, function)
     net.connect(sources, inner + outer, 0.0)
     for a, b in itertools.combinations(inner + outer, 2):
@@ -58,7 +61,7 @@ def symmetric(
 
 
 def time_delay(
-    sizes: Sequence[int],
+    sizes: Sequence[Ports],
     lags: Sequence[Lags],
     function: Function = "tanh",
     *,
@@ -88,9 +91,9 @@ def time_delay(
             f"sizes={sizes!r} and lags={lags!r}: give the size of each layer, inputs first, and "
             "the lags of each layer after that, as in time_delay([1, 8, 1], [11, 0])"
         )
-    check_counts(sizes, least=1)
+    widths = counts(sizes, least=1)
     taps = [_lags(own, least=0) for own in lags]
-    check_links(sum(a * (b * len(t) + t[-1]) for a, b, t in zip(sizes, sizes[1:], taps)))
+    check_links(sum(a * (b * len(t) + t[-1]) for a, b, t in zip(widths, widths[1:], taps)))
     net, layers = unconnected(sizes, function, output)
     for sources, layer, own in zip(layers, layers[1:], taps):
         net.connect(_taps(net, sources, own), layer, 0.0)
@@ -98,9 +101,9 @@ def time_delay(
 
 
 def narx(
-    inputs: int,
+    inputs: Ports,
     hidden: int,
-    outputs: int,
+    outputs: Ports,
     input_lags: Lags,
     output_lags: Lags,
     function: Function = "tanh",
@@ -128,11 +131,11 @@ def narx(
     (['x1', 'd1'], ['x1'])
     >>> free_run.weights = one_step.weights
     """
-    check_counts([inputs, hidden, outputs])
+    m, _, n = counts([inputs, hidden, outputs])
     ahead, back = _lags(input_lags, least=0), _lags(output_lags, least=1)
-    check_links((inputs * (ahead[-1] + 1) + outputs * back[-1] + outputs) * (hidden + outputs))
+    check_links((m * (ahead[-1] + 1) + n * back[-1] + n) * (hidden + n))
     net, (sources, inner, outer) = unconnected([inputs, hidden, outputs], function, "identity")
-    fed_back: list[Node] = outer if closed else [f"d{k + 1}" for k in range(outputs)]
+    fed_back: list[Node] = outer if closed else [f"d{k + 1}" for k in range(n)]
     for node in [] if closed else fed_back:
         net.add_input(node)
     taps = _taps(net, sources, ahead) + _taps(net, fed_back, back)
@@ -141,7 +144,9 @@ def narx(
     return randomized(net, seed)
 
 
-def lstm(inputs: int, hidden: int | Sequence[int], outputs: int = 0, *, seed: int = 0) -> Network:
+def lstm(
+    inputs: Ports, hidden: int | Sequence[int], outputs: Ports = 0, *, seed: int = 0
+) -> Network:
     """Long short-term memory, made of units, product nodes and delays.
 
     Cell h has the units (h, "input"), (h, "forget"), (h, "candidate") and (h, "output"), and the
@@ -160,10 +165,10 @@ def lstm(inputs: int, hidden: int | Sequence[int], outputs: int = 0, *, seed: in
     180
     """
     sizes = list(hidden) if isinstance(hidden, Iterable) else [hidden]
-    check_counts([inputs, outputs])
+    first, last = counts([inputs, outputs])
     check_counts(sizes or [0], least=1)
-    fan_in = [inputs, *sizes]
-    check_links(sum(4 * n * (m + n) for m, n in zip(fan_in, sizes)) + sizes[-1] * outputs)
+    fan_in = [first, *sizes]
+    check_links(sum(4 * n * (m + n) for m, n in zip(fan_in, sizes)) + sizes[-1] * last)
     net, (sources, _, outer) = unconnected([inputs, 0, outputs], "identity", "identity")
     for cells in numbered("h", sizes):
         _add_cells(net, sources, cells)

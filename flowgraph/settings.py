@@ -29,14 +29,15 @@ WHOLE, COUNT = Whole(0), Whole(1)
 def check(name: str, value: Any, allowed: str | Whole, error: type[Exception] = ValueError) -> None:
     if isinstance(allowed, Whole):
         least, most = allowed
-        sound = isinstance(value, Integral) and least <= int(value) <= most
+        if (type(value) is int or isinstance(value, Integral)) and least <= int(value) <= most:
+            return
         span = f" from {least} to {most:,}" if most < math.inf else f", at least {least}"
         wanted = f"a whole number{span}"
     else:
         within, wanted = _RANGES[allowed]
-        sound = isinstance(value, Real) and within(value)
-    if not sound:
-        raise error(f"{name}={value!r}: use {wanted}")
+        if (type(value) is float or isinstance(value, Real)) and within(value):
+            return
+    raise error(f"{name}={value!r}: use {wanted}")
 
 
 def require(owner: object, **ranges: str | Whole) -> None:

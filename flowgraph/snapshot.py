@@ -76,8 +76,8 @@ class Snapshot:
             if symbol is not None:
                 u, v = wiring.edge(edge)
                 raise NetworkError(
-                    f"the gain of {u!r} -> {v!r} is a symbol: set a number, or linearize with "
-                    "signals"
+                    f"the gain of {u!r} -> {v!r} is a symbol: put a number in its place. For "
+                    "the slopes of a linearized network, give linearize the signals"
                 )
         # The graph is read on every call. Plans are reused only if nothing but gains changed.
         if net not in _plans or _plans[net][0] != wiring:

@@ -127,7 +127,7 @@ def scale():
 
 def features():
     """Milliseconds for a small and a large job. Training is for 10 epochs."""
-    cube = fg.Nonlinearity("cube", lambda s: s - s**3 / 9, lambda s: 1 - s**2 / 3)
+    soft = fg.Nonlinearity("soft", lambda s: s - s**3 / 9, lambda s: 1 - s**2 / 3)
     quartic = fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
     rules = [
         GradientDescent(1e-5),
@@ -148,7 +148,7 @@ def features():
         x = rng.normal(size=(count, sizes[0]))
         d, program = np.sin(x[:, : sizes[-1]]), fg.compile(net)
         own, recurrent = (
-            fg.compile(fg.layered(sizes, cube)),
+            fg.compile(fg.layered(sizes, soft)),
             fg.topologies.fully_recurrent(sizes[0], 4, sizes[-1]),
         )
         path = Path(tempfile.mkdtemp(), "net.json")

@@ -84,10 +84,10 @@ def load(path: FilePath, *, functions: Functions = ()) -> Network:
     Examples
     --------
     >>> import flowgraph as fg, tempfile
-    >>> cube = fg.Nonlinearity("cube", lambda s: s**3, lambda s: 3 * s**2)
+    >>> fourth = fg.Nonlinearity("fourth", lambda s: s**4, lambda s: 4 * s**3)
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     fg.save(fg.layered([2, 3, 1], cube), f"{folder}/net.json")
-    ...     fg.load(f"{folder}/net.json", functions=[cube])
+    ...     fg.save(fg.layered([2, 3, 1], fourth), f"{folder}/net.json")
+    ...     fg.load(f"{folder}/net.json", functions=[fourth])
     <Network with 11 nodes and 17 branches>
     """
     reader = _Reader(by_name(functions))
