@@ -293,3 +293,10 @@ def test_an_initial_state_is_learned():
     net.add_delay("y", "m", trainable=True)
     fg.train(net, np.zeros(8), 4 * 0.5 ** np.arange(1, 9))
     assert net.edges["y", "m"]["initial"] == pytest.approx(4, rel=1e-5)
+
+
+def test_a_network_remembers_the_cost_that_it_was_trained_with():
+    net, own = fg.layered([2, 2]), fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
+    for cost in "quadratic", "logistic", "softmax", own:
+        fg.train(net, np.eye(2), np.eye(2), cost=cost, optimizer=GradientDescent(0.1), epochs=1)
+        assert net.graph["trained"] == ("custom" if cost is own else cost)

@@ -123,7 +123,7 @@ def train(
     history, weights = _best_run(job, replace(problem, seed=seed, trained=trained), restarts)
     net.weights = weights
     if isinstance(net, Network) and history.kept:
-        net.graph["trained"] = True
+        net.graph["trained"] = cost if isinstance(cost, str) else "custom"
     return history
 
 
