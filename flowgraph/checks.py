@@ -10,16 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.costs import Cost
+from flowgraph.data import Data
 from flowgraph.errors import ConvergenceError, GradientError, NumericalError
 from flowgraph.network import Network
-from flowgraph.program import Program
 from flowgraph.settings import WHOLE, check
-from flowgraph.snapshot import Snapshot, totals
+from flowgraph.snapshot import Snapshot, score, totals
 
 __all__ = ["GradientCheck", "check_gradient"]
 
 _MAX_WEIGHTS = 64
 _STEPS = 1e-4, 1e-3, 1e-5, 1e-6, 1e-7, 1e-8, 1e-10
+_RESOLUTION = 1e-7  # an error below this share of the outputs has too few digits to check
+_GIVEN = Cost(lambda o, d: o * d, lambda o, d: d)
+
+_Case = tuple[str, float, float, Callable[[float], float]]
+"""A description, a derivative, the size that its error is measured against, and the cost along."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,9 @@ def check_gradient(
     """Compare `gradient` with central differences, and raise `GradientError` if they differ.
 
     Up to 64 weights are checked one by one. Random directions cover all weights, and the inputs.
-    The network is left unchanged.
+    An error is relative to the terms that a derivative sums, as they cancel in a trained network.
+    There a wrong derivative can vanish too, so the check is repeated with random errors at the
+    outputs. The network is left unchanged.
 
     Examples
     --------
@@ -61,43 +68,14 @@ def check_gradient(
     check("seed", seed, WHOLE)
     try:
         snapshot = Snapshot.of(net, tolerance=1e-13)
-        g = Program(snapshot).gradient(x, d, cost=cost, mask=mask, inputs=True)
+        value = totals(snapshot, data := snapshot.read(x, d, mask, cost), cost, True, True)[0]
     except ConvergenceError:
-        snapshot = Snapshot.of(net)
-        g = Program(snapshot).gradient(x, d, cost=cost, mask=mask, inputs=True)
-    wiring, weights, rng = snapshot.wiring, snapshot.weights, np.random.default_rng(seed)
-    data = snapshot.read(x, d, mask, cost)
-    if not math.isfinite(g.cost):
-        raise NumericalError(f"the cost is {g.cost}: check the gradient where it is finite")
-
-    def along_weights(direction: np.ndarray) -> Callable[[float], float]:
-        return lambda step: totals(snapshot.at(weights + step * direction), data, cost, False)[0]
-
-    def cases() -> Iterator[tuple[str, float, float, Callable[[float], float]]]:
-        """Each as a description, a derivative, the scale of its peers, and the cost along it."""
-        sizes = np.maximum(np.abs(weights), 1.0)
-        scale = float(np.abs(g.vector * sizes).max(initial=0))
-        for k in np.sort(rng.permutation(len(weights))[:_MAX_WEIGHTS]):
-            u, v = wiring.edge(wiring.free_edges[k])
-            direction = sizes * (np.arange(len(weights)) == k)
-            yield f"branch {u!r} -> {v!r}", g.vector @ direction, scale, along_weights(direction)
-        for _ in range(3 * (len(weights) > _MAX_WEIGHTS)):
-            direction = sizes * rng.normal(size=len(weights)) / math.sqrt(len(weights))
-            yield "a random direction", g.vector @ direction, scale, along_weights(direction)
-        if inputs := len(wiring.inputs):
-            parts = g.inputs if isinstance(g.inputs, list) else [g.inputs.reshape(-1, inputs)]
-            shift = np.zeros_like(data.x)
-            shift[:, :inputs] = rng.normal(size=(len(shift), inputs))
-            terms = np.vstack(parts) * shift[:, :inputs]
-
-            def moved(step: float) -> float:
-                return totals(snapshot, replace(data, x=data.x + step * shift), cost, False)[0]
-
-            yield "the inputs", terms.sum(), float(np.abs(terms).max(initial=0)), moved
+        value = totals(snapshot := Snapshot.of(net), data, cost, True, True)[0]
+    if not math.isfinite(value):
+        raise NumericalError(f"the cost is {value}: check the gradient where it is finite")
 
     results = []
-    for where, exact, scale, along in cases():
-        size = max(abs(exact), 1e-3 * scale, 1e-5 * abs(g.cost), 1e-12)
+    for where, exact, size, along in _cases(snapshot, data, cost, np.random.default_rng(seed)):
         error, estimate = math.inf, math.nan
         # No one step suits every scale and kink, and a wrong derivative matches none.
         for step in _STEPS:
@@ -113,6 +91,63 @@ def check_gradient(
             )
         results.append((float(error), where))
     return GradientCheck(*max(results, default=(0.0, "nowhere")), len(results))
+
+
+def _cases(
+    snapshot: Snapshot, data: Data, cost: str | Cost, rng: np.random.Generator
+) -> Iterator[_Case]:
+    wiring, weights = snapshot.wiring, snapshot.weights
+    value, vector, slopes = snapshot.backpropagate(data, cost, "inputs", wiring.inputs)
+    o = snapshot.observe(data, snapshot.ready(cost)[0].outputs)
+    o = np.where(np.isfinite(o), o, 0)  # which only a masked output can fail to be
+    errors = score(cost, o, data.d, data.mask)[1]
+    # What rounding does to a difference of costs, and to the errors themselves.
+    rounding = 1e-5 * (abs(value) + float(np.linalg.norm(errors * o))) + 1e-30
+    blur = abs(errors) + _blur(cost, o, data, errors)
+
+    # With random signs the terms cannot cancel, so their sums show how large they are.
+    probes = [replace(data, d=blur * rng.normal(size=o.shape), mask=None) for _ in range(4)]
+    sums = [snapshot.backpropagate(p, cost, "inputs", wiring.inputs, given=True) for p in probes]
+    sizes = np.maximum(np.abs(weights), 1.0)
+    terms = np.max([abs(part[1]) for part in sums], axis=0) * sizes
+    steepest = float(np.abs(vector * sizes).max(initial=0))
+    least = max(1e-3 * steepest, 1e-3 * terms.max(initial=0), rounding)
+
+    def along_weights(where: str, share: np.ndarray) -> _Case:
+        def moved(step: float) -> float:
+            return totals(snapshot.at(weights + step * share * sizes), data, cost, False)[0]
+
+        exact = vector @ (share * sizes)
+        return where, exact, max(abs(exact), float(np.linalg.norm(terms * share)), least), moved
+
+    for k in np.sort(rng.permutation(len(weights))[:_MAX_WEIGHTS]):
+        u, v = wiring.edge(wiring.free_edges[k])
+        yield along_weights(f"branch {u!r} -> {v!r}", np.arange(len(weights)) == k)
+    for _ in range(3 * (len(weights) > _MAX_WEIGHTS)):
+        share = rng.normal(size=len(weights)) / math.sqrt(len(weights))
+        yield along_weights("a random direction", share)
+    if wiring.inputs:
+        shift = np.zeros_like(data.x)
+        shift[:, : len(wiring.inputs)] = change = rng.normal(size=slopes.shape)
+
+        def moved(step: float) -> float:
+            return totals(snapshot, replace(data, x=data.x + step * shift), cost, False)[0]
+
+        exact, size = (slopes * change).sum(), max(np.linalg.norm(part[2]) for part in sums)
+        yield "the inputs", exact, max(abs(exact), size, rounding), moved
+    if cost is not _GIVEN and steepest < 0.1 * terms.max(initial=0):
+        random = replace(data, d=rng.normal(size=o.shape))
+        for where, exact, size, along in _cases(snapshot, random, _GIVEN, rng):
+            yield f"{where} with random errors at the outputs", exact, size, along
+
+
+def _blur(cost: str | Cost, o: np.ndarray, data: Data, errors: np.ndarray) -> np.ndarray:
+    """How far ∂E/∂o moves with the last digits of the outputs."""
+    shift = _RESOLUTION * abs(o).max(axis=0, initial=0)
+    try:
+        return abs(score(cost, o + shift, data.d, data.mask)[1] - errors)
+    except NumericalError:  # the edge of a cost's domain
+        return np.zeros_like(errors)
 
 
 def _derivative(along: Callable[[float], float], step: float) -> float:
