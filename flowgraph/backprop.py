@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from flowgraph.branches import Node
 from flowgraph.building import set_ports
 from flowgraph.costs import Cost, scored_nodes
+from flowgraph.errors import NumericalError
 from flowgraph.network import Network
 from flowgraph.program import forward
 from flowgraph.results import Signals
@@ -71,8 +72,8 @@ def backpropagate(
     """
     net, cost_of = _under_cost(net, x, d, cost, mask)
     signals = forward(net, x)
-    back = transpose(linearize(net, signals))
     value, output_errors = cost_of(signals.outputs)
+    back = transpose(linearize(net, signals))
     return Backpropagation(value, signals, back, _Errors(back, output_errors))
 
 
@@ -87,9 +88,19 @@ def _under_cost(
     if (outputs := [wiring.nodes[node] for node in scored_nodes(wiring, cost)]) != net.outputs:
         set_ports(net := net.copy(), "output", outputs)
 
+    def finite(rows: np.ndarray, what: str) -> np.ndarray:
+        for row, column in np.argwhere(~np.isfinite(rows))[:1]:
+            raise NumericalError(
+                f"the {what} at output {outputs[column]!r} overflows to {rows[row, column]} for "
+                f"{data.place(row)}: scale the data or the weights down"
+            )
+        return rows
+
     def cost_of(o: np.ndarray) -> tuple[float, np.ndarray]:
-        value, errors = score(cost, o.reshape(-1, len(outputs)), data.d, data.mask)
-        return value, errors.reshape(o.shape)
+        data.require_finite()
+        rows = finite(o.reshape(-1, len(outputs)), "signal")
+        value, errors = score(cost, rows, data.d, data.mask)
+        return value, finite(errors, "error").reshape(o.shape)
 
     return net, cost_of
 

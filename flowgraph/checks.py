@@ -133,7 +133,7 @@ def _cases(
         def moved(step: float) -> float:
             return totals(snapshot, replace(data, x=data.x + step * shift), cost, False)[0]
 
-        exact, size = (slopes * change).sum(), max(np.linalg.norm(part[2]) for part in sums)
+        exact, size = (slopes * change).sum(), max(float(np.linalg.norm(p[2])) for p in sums)
         yield "the inputs", exact, max(abs(exact), size, rounding), moved
     if cost is not _GIVEN and steepest < 0.1 * terms.max(initial=0):
         random = replace(data, d=rng.normal(size=o.shape))
@@ -145,7 +145,8 @@ def _blur(cost: str | Cost, o: np.ndarray, data: Data, errors: np.ndarray) -> np
     """How far ∂E/∂o moves with the last digits of the outputs."""
     shift = _RESOLUTION * abs(o).max(axis=0, initial=0)
     try:
-        return abs(score(cost, o + shift, data.d, data.mask)[1] - errors)
+        with np.errstate(all="ignore"):
+            return abs(score(cost, o + shift, data.d, data.mask)[1] - errors)
     except NumericalError:  # the edge of a cost's domain
         return np.zeros_like(errors)
 

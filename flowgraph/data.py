@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from flowgraph.columns import by_name, labels, listed
 from flowgraph.wiring import Gains, Wiring
 
 NO_SPANS = np.empty(0, np.int64)
@@ -27,6 +28,7 @@ class Data:
     mask: np.ndarray | None = None
     state: np.ndarray | None = None  # per item, where the delays start from
     first: int = 0  # the caller's number for the first item, if this is one part of many
+    columns: dict[str, Any] = field(default_factory=dict)  # the labels of x, d and mask, if any
 
     def shaped(self, rows: np.ndarray) -> Any:
         """Give one result per row the arrangement that x came in."""
@@ -68,9 +70,8 @@ class Data:
             return self
         rows, lengths = self.rows, self.spans[1::2]
         d, mask = (None if a is None else a[rows] for a in (self.d, self.mask))
-        return replace(
-            _ragged_data(self.x[rows], lengths.tolist()), d=d, mask=mask, state=self.state
-        )
+        data = _ragged_data(self.x[rows], lengths.tolist())
+        return replace(data, d=d, mask=mask, state=self.state, columns=self.columns)
 
     def item(self, number: int) -> int:
         """The caller's number for one of the selected items."""
@@ -93,8 +94,9 @@ class Data:
             if rows is not None and not np.isfinite(rows).all():
                 row, column = np.argwhere(~np.isfinite(rows))[0]
                 hint = "mask that target" if name == "d" else "fill it in"
+                label = dict(enumerate(self.columns.get(name) or ())).get(column, int(column))
                 raise ValueError(
-                    f"{name} holds {rows[row, column]} at {self.place(row)}, column {column}, but "
+                    f"{name} holds {rows[row, column]} at {self.place(row)}, column {label!r}, but "
                     f"must be finite in {rows.dtype}: {hint}, or leave the pattern out"
                 )
 
@@ -106,13 +108,16 @@ class Data:
 
 def read_inputs(x: Any, wiring: Wiring, gains: Gains, dtype: np.dtype) -> Data:
     count, sequential = len(wiring.inputs), bool(wiring.delays)
+    x = arranged(x, "x", wiring)
     if sequential and _ragged(x):
-        parts = [_sequence(part, k, wiring, dtype) for k, part in enumerate(x)]
+        parts = [_sequence(part, k, count, dtype) for k, part in enumerate(x)]
         data = _ragged_data(np.concatenate(parts), [len(part) for part in parts])
     else:
-        array = numbers(x, "x", dtype, wiring, wiring.inputs)
-        if array.ndim == 1 and count == 1:
-            array = array[:, None]
+        array = numbers(x, "x", dtype)
+        # A list of records, unless each is one number: those are the steps of one sequence.
+        records = sequential and isinstance(x, list | tuple) and array.ndim == 2
+        if count == 1 and (array.ndim == 1 or (records and array.shape[1] > 1)):
+            array = array[..., None]
         if not sequential < array.ndim <= 2 + sequential or array.shape[-1] != count:
             wanted = f"(patterns, {count})"
             if sequential:
@@ -127,18 +132,63 @@ def read_inputs(x: Any, wiring: Wiring, gains: Gains, dtype: np.dtype) -> Data:
     if gains.varying:
         columns = [_gain(gain, edge, wiring, data) for edge, gain in gains.varying.items()]
         data.x = numbers(np.column_stack([data.x, *columns]), "x", dtype)
+    data.columns["x"] = labels(x)
     return data
 
 
 def read_state(data: Data, state: Any, wiring: Wiring) -> None:
     """Add to `data` the state that its sequences start from."""
-    array, shape = numbers(state, "state", data.x.dtype), (data.count, len(wiring.delayed))
-    if array.shape != shape or not np.isfinite(array).all():
+    names = [wiring.nodes[node] for node in wiring.delayed]
+    if not names and (hasattr(state, "keys") or np.size(state)):
+        raise ValueError("state is for networks with delays: leave it out")
+    if hasattr(state, "keys"):
+        array = _state_by_node(state, data, wiring)
+    else:
+        array = numbers(state, "state", data.x.dtype)
+    if array.shape == (len(names),):
+        array = np.tile(array, (data.count, 1))
+    if array.shape != (data.count, len(names)):
         raise ValueError(
-            f"state must hold finite numbers in shape {shape}, but has shape {array.shape}: pass "
-            "the state of an earlier result for this network and as many sequences"
+            f"state has shape {array.shape}, but must have {(data.count, len(names))}, with a row "
+            f"for each sequence and the last values of {listed(names)}: give that, one row for "
+            "all sequences, or a dict by node"
+        )
+    for item, column in np.argwhere(~np.isfinite(array))[:1]:
+        raise ValueError(
+            f"state holds {array[item, column]} for node {names[column]!r} in sequence {item}: "
+            "give a finite number"
         )
     data.state = array.copy()
+
+
+def _state_by_node(state: Any, data: Data, wiring: Wiring) -> np.ndarray:
+    """A key is a node that is delayed, or one that only holds what a delay gives it."""
+    names = [wiring.nodes[node] for node in wiring.delayed]
+    column = {name: k for k, name in enumerate(names)}
+    ends = (wiring.edge(e) for e in wiring.delays if wiring.incoming[wiring.targets[e]] == [e])
+    column |= {v: column[u] for u, v in ends}
+    array, keys = np.zeros((data.count, len(names)), data.x.dtype), dict[int, Any]()
+    for node, value in dict(state).items():
+        if node not in column:
+            raise ValueError(f"state names {node!r}, which no delay holds: name {listed(names)}")
+        if (other := keys.setdefault(column[node], node)) != node:
+            raise ValueError(f"state names {other!r} and {node!r}, the ends of one delay: keep one")
+        values = numbers(value, f"the state of {node!r}", data.x.dtype)
+        if values.shape not in ((), (1,), (data.count,)):
+            raise ValueError(
+                f"the state of {node!r} has shape {values.shape}, but x has {data.count} "
+                "sequences: give one number, or one for each"
+            )
+        array[:, column[node]] = values
+    place = {node: k for k, node in enumerate(wiring.delayed)}
+    for edge, initial in wiring.delays.items():
+        if initial and place[wiring.sources[edge]] not in keys:
+            u, v = wiring.edge(edge)
+            raise ValueError(
+                f"state replaces the initial value of the delay {u!r} -> {v!r}, but has no value "
+                "for it: give one"
+            )
+    return array
 
 
 def read_targets(data: Data, d: Any, mask: Any, wiring: Wiring) -> None:
@@ -155,16 +205,18 @@ def read_targets(data: Data, d: Any, mask: Any, wiring: Wiring) -> None:
         data.d = np.where(data.mask == 0, 0, data.d)
 
 
-def numbers(
-    values: Any, name: str, dtype: Any, wiring: Wiring | None = None, nodes: Sequence[int] = ()
-) -> np.ndarray:
-    """A contiguous array of floats. A frame whose columns bear the nodes' names goes by name."""
+def arranged(values: Any, name: str, wiring: Wiring) -> Any:
+    """x, d or mask, with columns that are named after the inputs or outputs in their order."""
+    if type(values) is np.ndarray and values.dtype.kind != "O":
+        return values
+    ports = wiring.inputs if name == "x" else wiring.outputs
+    return by_name(values, [wiring.nodes[node] for node in ports], name)
+
+
+def numbers(values: Any, name: str, dtype: Any) -> np.ndarray:
+    """A contiguous array of floats."""
     if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:
         return values
-    if wiring and hasattr(values, "columns"):
-        names = [wiring.nodes[node] for node in nodes]
-        if all(isinstance(name, str) for name in names) and set(names) == set(values.columns):
-            values = values[names]
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries: fill them in, or leave those patterns out")
     if hasattr(values, "toarray"):
@@ -176,9 +228,13 @@ def numbers(
         with np.errstate(over="ignore"):
             return np.require(array, dtype, ["C", "A"])
     except (TypeError, ValueError, OverflowError) as error:
+        for part in values if isinstance(values, list | tuple) else [values]:
+            for label in getattr(part, "columns", ()):
+                if np.ndim(part[label]) == 1:
+                    numbers(list(part[label]), f"column {label!r} of {name}", dtype)
         raise ValueError(
-            f"{name} must be a table of real numbers, with rows of one length and with text "
-            f"encoded and gaps filled, but is not: {error}"
+            f"{name} must hold real numbers, in rows of one length and with text encoded and "
+            f"gaps filled, but does not: {error}"
         ) from None
 
 
@@ -195,8 +251,8 @@ def _ragged(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.ndim == 1 and all(np.ndim(part) for part in x)
 
 
-def _sequence(part: Any, number: int, wiring: Wiring, dtype: np.dtype) -> np.ndarray:
-    array, count = numbers(part, "x", dtype, wiring, wiring.inputs), len(wiring.inputs)
+def _sequence(part: Any, number: int, count: int, dtype: np.dtype) -> np.ndarray:
+    array = numbers(part, "x", dtype)
     if array.ndim == 1 and count == 1:
         array = array[:, None]
     if array.shape[1:] != (count,) or not len(array):
@@ -210,16 +266,21 @@ def _sequence(part: Any, number: int, wiring: Wiring, dtype: np.dtype) -> np.nda
 def _per_output(values: Any, name: str, data: Data, wiring: Wiring, spread: bool) -> np.ndarray:
     """Rows with a column per output. With `spread`, one number per row serves all outputs."""
     count, dtype = len(wiring.outputs), data.x.dtype
+    values = arranged(values, name, wiring)
+    data.columns[name] = labels(values)
 
     def rows(part: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
-        array = numbers(part, name, dtype, wiring, wiring.outputs)
+        array = numbers(part, name, dtype)
         if array.shape == (*shape, count):
             return array.reshape(-1, count)
         if array.shape == shape and spread:
             return np.repeat(array.reshape(-1, 1), count, axis=1)
-        labels = "; for class labels, give one column per class" * (array.shape == shape)
+        hint = ""
+        if array.shape == shape:
+            classes = len(np.unique(array)) > 1 and (array == array.round()).all()
+            hint = ": give a column for each output" + ", as prepare.one_hot does" * bool(classes)
         raise ValueError(
-            f"{what} has shape {array.shape}, but the outputs have {(*shape, count)}{labels}"
+            f"{what} has shape {array.shape}, but the outputs have {(*shape, count)}{hint}"
         )
 
     if not isinstance(data.shape, list):

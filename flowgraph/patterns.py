@@ -10,7 +10,7 @@ import numpy as np
 
 from flowgraph.cluster import Remote, on_cluster
 from flowgraph.costs import Cost
-from flowgraph.data import Data
+from flowgraph.data import Data, arranged
 from flowgraph.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -59,10 +59,16 @@ class Local:
         return Local(function(self.data, *arguments))
 
 
-def read_patterns(snapshot: Snapshot, x: Any, d: Any, mask: Any, cost: str | Cost) -> Patterns:
-    if on_cluster(x):
-        return Remote.of(snapshot, x, d, mask, cost)
-    return Local(snapshot.read(x, d, mask, cost))
+def read_patterns(
+    snapshot: Snapshot, x: Any, d: Any, mask: Any, cost: str | Cost, state: Any = None
+) -> Patterns:
+    if not on_cluster(x):
+        return Local(snapshot.read(x, d, mask, cost, state))
+    if state is not None:
+        raise ValueError("state is for arrays in memory: pass x.compute()")
+    given = {"x": x, "d": d, "mask": mask}
+    x, d, mask = (arranged(values, name, snapshot.wiring) for name, values in given.items())
+    return Remote.of(snapshot, x, d, mask, cost)
 
 
 def add_up(parts: list[tuple[float, np.ndarray]]) -> tuple[float, Any]:
@@ -90,12 +96,14 @@ def windows(data: Data, window: int) -> Iterator[tuple[Data, np.ndarray]]:
         going = length > step
         first, length = first[going], length[going]
         spans = np.column_stack([first + step, np.minimum(length - step, window)]).ravel()
-        yield replace(data, count=len(first), spans=spans).compact(), going
+        state = None if step else data.state
+        yield replace(data, count=len(first), spans=spans, state=state).compact(), going
 
 
 def resume(
     snapshot: Snapshot, window: Data, state: np.ndarray | None, going: np.ndarray
 ) -> np.ndarray | None:
-    """Start a window from the last one's state, and return room for its own."""
-    window.state = None if state is None else state[going]
+    """Start a window from the last one's state, if any, and return room for its own."""
+    if state is not None:
+        window.state = state[going]
     return snapshot.new_state(window)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -19,15 +21,19 @@ from flowgraph.weights import checked_weights
 
 __all__ = ["Program", "compile", "forward", "gradient"]
 
+State = ArrayLike | Mapping[Any, ArrayLike]
 
-def forward(net: Network, x: ArrayLike, *, state: ArrayLike | None = None) -> Signals:
+
+def forward(net: Network, x: ArrayLike, *, state: State | None = None) -> Signals:
     """Run a network, and return the signals at its nodes.
 
     `x` is (patterns, inputs). If the network has delays it is (sequences, steps, inputs),
-    (steps, inputs) for one sequence, or a list of sequences of different lengths. Loops without
-    a delay settle to their fixed point, or raise `ConvergenceError`.
+    (steps, inputs) for one sequence, or a list of sequences of any lengths. Loops without a
+    delay settle to their fixed point, or raise `ConvergenceError`.
 
-    To continue sequences, pass the `state` of the result for their earlier steps.
+    To continue sequences, pass the `state` of the result for their earlier steps. To start them
+    from known values, pass a dict: for a node that is delayed, its value before the first step, as
+    one number or one for each sequence.
 
     Examples
     --------
@@ -47,7 +53,7 @@ def gradient(
     cost: str | Cost = "quadratic",
     mask: ArrayLike | None = None,
     inputs: bool = False,
-    state: ArrayLike | None = None,
+    state: State | None = None,
 ) -> Gradient:
     """The cost for targets `d`, and its derivative y_j·s̄_i for every free weight (C1.2.9).
 
@@ -63,8 +69,8 @@ def gradient(
         and may be NaN.
     inputs : bool
         Whether to compute ∂E/∂x as well.
-    state : array_like, optional
-        Where the sequences continue from, as for `forward`. No gradient flows back into it.
+    state : array_like or dict, optional
+        Where the sequences start from, as for `forward`. No gradient flows back into it.
 
     Examples
     --------
@@ -104,7 +110,7 @@ class Program:
         snapshot = self._snapshot
         self._snapshot = snapshot.at(checked_weights(values, len(snapshot.wiring.free_edges)))
 
-    def forward(self, x: ArrayLike, *, state: ArrayLike | None = None) -> Signals:
+    def forward(self, x: ArrayLike, *, state: State | None = None) -> Signals:
         """As the function `forward`."""
         snapshot = self._snapshot
         data = snapshot.read(x, state=state)
@@ -122,7 +128,7 @@ class Program:
         cost: str | Cost = "quadratic",
         mask: ArrayLike | None = None,
         inputs: bool = False,
-        state: ArrayLike | None = None,
+        state: State | None = None,
     ) -> Gradient:
         """As the function `gradient`."""
         snapshot = self._snapshot

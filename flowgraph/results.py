@@ -21,7 +21,8 @@ class Signals(Mapping[Node, np.ndarray]):
 
     `signals[node]` has the shape of x less its last axis, and `outputs` has a last axis for the
     outputs. For sequences of different lengths, both are lists with an array for each sequence.
-    `state` is what the delays hold after the last step, or None for a network without delays.
+    `state` is what the delays hold after the last step, or None for a network without delays. It
+    has a row for each sequence, and a column for each node that is delayed, in the network's order.
 
     Only the outputs are stored at first. Other nodes are computed when they are asked for.
     """

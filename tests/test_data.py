@@ -119,3 +119,59 @@ def test_unknown_nodes_and_branches():
         g["s", "y"]
     with pytest.raises(fg.FlowGraphError, match="inputs=True"):
         _ = g.inputs
+
+
+def named():
+    return build(["weight", "year"], ["a", "b"], ("weight", "a", 1), ("year", "b", 10))
+
+
+FRAME = pd.DataFrame({"year": [1.0, 2], "weight": [3.0, 4]})
+
+
+def test_series_targets_and_lists_of_frames_go_by_name():
+    assert fg.forward(named(), FRAME.iloc[1]).outputs.tolist() == [4, 20]
+    assert fg.forward(named(), [FRAME.iloc[1]]).outputs.tolist() == [[4, 20]]
+    assert fg.gradient(named(), FRAME, pd.DataFrame({"b": [10, 20], "a": [3, 5]})).cost == 1
+    (net := named()).add_delay("a", "past")
+    for frames in [FRAME, FRAME], [FRAME, FRAME[:1]]:
+        assert fg.forward(net, frames).outputs[0].tolist() == [[3, 10], [4, 20]]
+
+
+@pytest.mark.parametrize(
+    ("x", "d", "message"),
+    [
+        (FRAME.rename(columns={"year": "Year"}), X[:2], "lacks 'year' and has the extra 'Year'"),
+        (FRAME.iloc[0].rename({"year": "Year"}), X[0], "lacks 'year' and has the extra 'Year'"),
+        (FRAME[["year"]], X[:2], "inputs, but lacks 'weight':"),
+        (FRAME.assign(mpg=0), X[:2], "has the extra 'mpg'"),
+        (FRAME[["year", "weight", "year"]], X[:2], "repeats 'year'"),
+        (FRAME, pd.DataFrame({"B": [0, 0], "a": [0, 0]}), "outputs, but lacks 'b'"),
+        (FRAME.assign(year=[1, np.nan]), X[:2], "x holds nan at pattern 1, column 'year'"),
+        (FRAME, pd.DataFrame({"q": [0, 0], "p": [np.inf, 0]}), "pattern 0, column 'p'"),
+        (FRAME.assign(year=["old", "new"]), X[:2], "column 'year' of x must hold real.*'old'"),
+        (FRAME.assign(year=pd.array([1, None], "Int64")), X[:2], "column 'year'"),
+        (FRAME, [1, 1], "give a column for each output$"),
+        (FRAME, [0, 1], "one_hot"),
+    ],
+)
+def test_a_faulty_column_is_named(x, d, message):
+    for call in fg.gradient, fg.train:
+        with pytest.raises(ValueError, match=message):
+            call(named(), x, d)
+
+
+def test_records_of_one_input_may_have_equal_lengths():
+    net = build("x", "y", ("x", "y", 1), ("y", "m", "z"), ("m", "y", 1))
+    u, y = [np.array([1.0, 2, 3]), np.array([1.0, 0, 0])], [[1, 3, 6], [1, 1, 3]]
+    assert fg.forward(net, u)["y"].tolist() == [[1, 3, 6], [1, 1, 1]]
+    assert (fg.gradient(net, u, y).cost, fg.gradient(net, u[1:], y[1:]).cost) == (4, 4)
+    assert fg.forward(net, [[1], [2], [3]])["y"].tolist() == [1, 3, 6]
+    with pytest.raises(ValueError, match=r"x has shape \(2, 3\)"):  # more likely three columns
+        fg.forward(net, np.array(u))
+
+
+def test_an_overflow_in_backpropagation_is_not_blamed_on_the_data():
+    net = build("x", "y", ("x", "y", 1e300))
+    for x, what in (-1e8, "error"), (1e9, "signal"):
+        with pytest.raises(fg.errors.NumericalError, match=f"{what} at output 'y'.*pattern 1"):
+            fg.backpropagate(net, [0, x], [0, 0])

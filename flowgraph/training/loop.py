@@ -17,7 +17,7 @@ from flowgraph.errors import NetworkError, NumericalError
 from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
-from flowgraph.program import Program, snapshot_of
+from flowgraph.program import Program, State, snapshot_of
 from flowgraph.settings import COUNT, WHOLE, check
 from flowgraph.snapshot import Snapshot, totals
 from flowgraph.stopping import Patience, SlowProgress
@@ -38,6 +38,7 @@ def train(
     *,
     cost: str | Cost = "quadratic",
     mask: ArrayLike | None = None,
+    state: State | None = None,
     optimizer: Optimizer | None = None,
     penalty: Penalty | None = None,
     validation: Sequence[Any] | None = None,
@@ -61,13 +62,13 @@ def train(
     ----------
     net : Network or Program
         Pass a program to train in float32 or with another tolerance.
-    x, d, cost, mask
+    x, d, cost, mask, state
         As for `gradient`.
     optimizer : Optimizer, optional
         One of `flowgraph.optimizers`, by default `Automatic()`.
     penalty : Penalty, optional
         One of `flowgraph.penalties`.
-    validation : (x, d) or (x, d, mask), optional
+    validation : (x, d), (x, d, mask) or (x, d, mask, state), optional
         The network is left with the weights that did best on this set.
     epochs : int, optional
         The most epochs. The default is 10,000, or down to 1,000 for a large job without `stop`.
@@ -108,7 +109,9 @@ def train(
     check("epochs", epochs or 0, WHOLE)
     check("seed", seed, WHOLE)
 
-    patterns, held = read_sets(snapshot, (x, d, mask), validation, cost)
+    patterns, held = read_sets(snapshot, (x, d, mask, state), validation, cost)
+    if state is not None:
+        _check_state(snapshot, rtrl)
     trained = isinstance(net, Network) and bool(net.graph.get("trained"))
     problem = Problem(snapshot, patterns, cost, penalty, held)
     problem = replace(problem, batch_size=batch_size, shuffle=shuffle, window=window, rtrl=rtrl)
@@ -274,3 +277,14 @@ def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any
         raise ValueError(f"penalty={penalty!r}: give an object such as penalties.Exponential(0.1)")
     if window is not None and not snapshot.wiring.delays:
         raise ValueError("window and rtrl are for networks with delays: leave them out")
+
+
+def _check_state(snapshot: Snapshot, rtrl: bool) -> None:
+    wiring = snapshot.wiring
+    if rtrl:
+        raise ValueError("rtrl starts from the delays' initial values: leave out state or rtrl")
+    for u, v in (wiring.edge(edge) for edge in wiring.delays if wiring.free[edge] >= 0):
+        raise ValueError(
+            f"state replaces the initial value of the delay {u!r} -> {v!r}, which then cannot be "
+            "trained: leave out state, or set that delay's trainable to False"
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,7 @@ from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.patterns import Local, Patterns, add_up, read_patterns, resume, windows
 from flowgraph.penalties import Penalty
 from flowgraph.snapshot import Snapshot, totals
+from flowgraph.wiring import Gains
 
 LONG_WINDOW = 4096
 
@@ -75,13 +76,13 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        matrix: Any = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
+        matrix: Any = sum(self.patterns.map(_from_state, self.at(weights), self.cost, gauss_newton))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
         return matrix
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """Becker and Le Cun's estimate of the Hessian's diagonal."""
-        parts = self.patterns.map(diagonal_hessian, self.at(weights), self.cost)
+        parts = self.patterns.map(_from_state, self.at(weights), self.cost, diagonal_hessian)
         return sum(parts) + self._penalty_curvature(weights)
 
     def largest_error(self, weights: np.ndarray) -> float:
@@ -113,6 +114,24 @@ class Problem:
         return 0.0 if self.penalty is None else self.penalty.curvature(weights, self.biases)
 
 
+def _from_state(
+    snapshot: Snapshot, data: Data, cost: str | Cost, total: Callable[..., np.ndarray]
+) -> Any:
+    """A sum over a derived network, which has other delays: it gets states as initial values."""
+    if data.state is None:
+        return total(snapshot, data, cost)
+    wiring = replace(snapshot.wiring, delays=dict.fromkeys(snapshot.wiring.delays, True))
+    plans, result = snapshot.plans.setdefault(_from_state, {}), 0.0
+    column = {node: k for k, node in enumerate(wiring.delayed)}
+    columns = [column[wiring.sources[edge]] for edge in wiring.delays]
+    for state, item in zip(data.state, data.batches(1)):
+        gains = Gains(snapshot.gains.constant.copy(), snapshot.gains.varying)
+        gains.constant[[*wiring.delays]] = state[columns]
+        started = Snapshot(wiring, gains, snapshot.dtype, snapshot.settling, plans)
+        result += total(started, replace(item.compact(), state=None), cost)
+    return result
+
+
 def _streamed(
     snapshot: Snapshot, data: Data, cost: str | Cost, gradient: bool
 ) -> tuple[float, Any]:
@@ -132,17 +151,20 @@ def _largest_error(snapshot: Snapshot, data: Data) -> float:
 def read_sets(
     snapshot: Snapshot, training: Sequence[Any], validation: Any, cost: str | Cost
 ) -> tuple[Patterns, Patterns | None]:
-    """The training set and any validation set, each from (x, d) or (x, d, mask)."""
+    """The training set and any validation set, each from (x, d) and perhaps a mask and a state."""
 
-    def read(what: str, x: Any, d: Any, mask: Any = None) -> Patterns:
-        patterns = read_patterns(snapshot, x, d, mask, cost)
+    def read(what: str, x: Any, d: Any, mask: Any = None, state: Any = None) -> Patterns:
+        patterns = read_patterns(snapshot, x, d, mask, cost, state)
         mask = patterns.data.mask if isinstance(patterns, Local) else None
         if not patterns.rows or (mask is not None and not mask.any()):
             raise ValueError(f"the {what} set is empty: give it at least one pattern")
         return patterns
 
     if not (
-        validation is None or (isinstance(validation, tuple | list) and 1 < len(validation) < 4)
+        validation is None or (isinstance(validation, tuple | list) and 1 < len(validation) < 5)
     ):
-        raise ValueError("validation must be (x, d) or (x, d, mask): prepare.split makes such sets")
+        raise ValueError(
+            "validation must be (x, d), (x, d, mask) or (x, d, mask, state): prepare.split makes "
+            "such sets"
+        )
     return read("training", *training), read("validation", *validation) if validation else None
