@@ -13,6 +13,7 @@ from flowgraph.data import Data
 from flowgraph.patterns import Patterns, windows
 from flowgraph.settings import check
 from flowgraph.stopping import SlowProgress
+from flowgraph.training import grey_box
 from flowgraph.training.coordinates import Coordinates, fit_coordinates
 from flowgraph.training.optimizer import Optimizer, Report
 from flowgraph.training.problem import LONG_WINDOW, Point, Problem
@@ -26,7 +27,9 @@ _DECAYED, _UNDECAYED, _LONG = (
     SlowProgress(0.01, 200),
 )
 _LOOP_SHARE = 0.1  # what a loop of unit gain adds to the cost
+_TRIAL = 500  # the most epochs in which a method can show how it fits a grey box
 _PRIOR = 8.0  # the usual ratio of the best decay to the cost per target
+_RELIABLE = 200  # the held-out rows from which their choice of decay counts as much as the prior
 _DECAYS = 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4
 
 
@@ -40,6 +43,10 @@ class Automatic(Optimizer):
        added if it helps on held-out patterns. Pass `decay` to fix its strength, or 0 for none.
     3. A large set is first fitted on samples.
     4. Then the whole set is fitted. Only this stage counts as epochs.
+
+    A grey-box model, with up to 50 weights and the quadratic cost, is also tried with
+    `LevenbergMarquardt` from its own weights. If that does as well, it fits the whole set, and
+    otherwise it finishes the fit.
 
     If the spreads of the targets differ over tenfold, each error counts relative to its spread.
     With a `batch_size` or `window`, the first stage is followed by `Robust(Adam(0.003))`.
@@ -72,25 +79,34 @@ class Automatic(Optimizer):
             search.choose_start(start.weights)
             decay = self.decay
             if decay is None:
-                decay = search.choose_decay() if problem.penalty is None else 0.0
+                decay = search.choose_decay(start.weights) if problem.penalty is None else 0.0
             search.whole = whole = replace(whole, decay=decay)
-            search.fit_samples()
+            method = None if decay else search.choose_method(start.weights)
+            if method is None:
+                search.fit_samples()
         except KeyboardInterrupt:
             report(problem.evaluate(whole.coordinates.weights(search.v), False))
             raise
 
         def tell(point: Point) -> None:
-            weights = whole.coordinates.weights(point.weights)
-            if whole.problem.patterns is not problem.patterns:
-                report(problem.evaluate(weights, False))
-            else:
-                report(Point(weights, whole.bare(point)))
+            balanced = whole.problem.patterns is not problem.patterns
+            report(problem.evaluate(point.weights, False) if balanced else point)
 
-        first = whole.evaluate(search.v)
-        if first.cost == math.inf:  # what suited a sample can fail on another pattern
-            first = whole.evaluate(whole.coordinates.position(start.weights))
-        if until(LBFGS(), whole, first, lambda lowest: _converged(lowest, decay), tell) is first:
-            tell(first)
+        def done(lowest: list[float]) -> bool:
+            return _converged(lowest, decay)
+
+        if method is not None:
+            point = whole.problem.evaluate(start.weights, False)
+        else:
+            first = whole.evaluate(search.v)
+            if first.cost == math.inf:  # what suited a sample can fail on another pattern
+                first = whole.evaluate(whole.coordinates.position(start.weights))
+            last = until(LBFGS(), whole, first, done, lambda point: tell(whole.bare(point)))
+            point = whole.bare(last)
+            if last is first:
+                tell(point)
+        if search.grey_box and not decay:
+            grey_box.descend(method, whole.problem, point, done, tell)
 
 
 def _in_parts(problem: Problem, start: Point, report: Report) -> None:
@@ -160,12 +176,11 @@ class _Scaled:
     def on(self, patterns: Patterns) -> _Scaled:
         return replace(self, problem=replace(self.problem, patterns=patterns))
 
-    def bare(self, point: Point) -> float:
-        """A point's cost without what this class adds."""
+    def bare(self, point: Point) -> Point:
+        """A point's own weights, and its cost without what this class adds."""
         square = point.weights * point.weights
-        return float(
-            (point.cost - self.decay * (self.decayed @ square)) / (1 + self.looped @ square)
-        )
+        cost = (point.cost - self.decay * (self.decayed @ square)) / (1 + self.looped @ square)
+        return Point(self.coordinates.weights(point.weights), float(cost))
 
     def evaluate(self, v: np.ndarray, gradient: bool = True) -> Point:
         point = self.problem.evaluate(self.coordinates.weights(v), gradient)
@@ -184,6 +199,13 @@ class _Scaled:
 
         start = self.evaluate(v, False)
         return until(LBFGS(), self, start, done) if start.cost < math.inf else start
+
+
+def _tried(method: Optimizer | None, scaled: _Scaled, weights: np.ndarray) -> Point:
+    def done(lowest: list[float]) -> bool:
+        return len(lowest) > _TRIAL or _converged(lowest, 0.0)
+
+    return grey_box.descend(method, scaled.problem, scaled.problem.evaluate(weights, False), done)
 
 
 def _looped(problem: Problem) -> np.ndarray:
@@ -209,6 +231,7 @@ class _Search:
         self.problem = problem = whole.problem
         self.order = problem.rng.permutation(problem.patterns.count)
         self.targets = problem.patterns.rows * len(problem.snapshot.wiring.outputs)
+        self.grey_box = not whole.looped.any() and grey_box.is_grey_box(problem)
 
     def sample(self, first: int, end: int) -> _Scaled:
         if end - first >= len(self.order):
@@ -234,7 +257,23 @@ class _Search:
             if cost < best - abs(best) / 2 or best == math.inf:
                 best, self.v = cost, other
 
-    def choose_decay(self) -> float:
+    def choose_method(self, weights: np.ndarray) -> Optimizer | None:
+        """How to fit a grey box from its own weights, unless L-BFGS from `v` does better.
+
+        Its own win a draw, since another start may find the same fit with other parameters.
+        """
+        if self.problem.trained or not self.grey_box:
+            return None
+        steps = min(self.problem.patterns.rows // len(self.order), LONG_WINDOW)
+        trial = self.sample(0, min(1000, 2 * LONG_WINDOW // steps))
+        trial = trial.on(trial.problem.patterns.changed(_opening))
+        costs = {method: _tried(method, trial, weights).cost for method in grey_box.METHODS}
+        rival = trial.coordinates.weights(trial.fit(self.v, _TRIAL).weights)
+        least = min(*costs.values(), _tried(None, trial, rival).cost)
+        exact = 1e-12 * trial.problem.patterns.rows * np.mean(trial.coordinates.target_spread**2)
+        return next((m for m, cost in costs.items() if cost <= 1.001 * least + exact), None)
+
+    def choose_decay(self, weights: np.ndarray) -> float:
         """Lower the decay for as long as that helps on patterns that are held out."""
         count, held = len(self.order), self.problem.validation
         if 10 * len(self.v) <= self.targets or (count < 40 and held is None):
@@ -256,6 +295,10 @@ class _Search:
             scores.append(score)
             if min(scores[-2:]) > 1.05 * min(scores):
                 break
+        for method in grey_box.METHODS if self.grey_box else ():
+            if judge.evaluate(_tried(method, rest, weights).weights, False).cost < 1.1 * kept:
+                self.v = origin
+                return 0.0
         # Where nothing carries over to new patterns, as in parity, the job is to fit the set.
         if min(scores) >= 0.98 * judge.evaluate(self.whole.coordinates.weights(0 * v), False).cost:
             self.v = origin
@@ -267,7 +310,15 @@ class _Search:
         noise = (min(scores) + luck) / (
             judge.patterns.rows * outputs * (self.whole.decayed.max() or 1)
         )
-        return math.sqrt(chosen * _PRIOR * noise) if isinstance(judge.cost, str) else chosen
+        if not isinstance(judge.cost, str):
+            return chosen
+        halfway = math.sqrt(chosen * _PRIOR * noise)
+        if judge.cost != "quadratic":
+            return halfway
+        # A few squared errors are ruled by the largest. So go further, short of what clearly fails.
+        trust = min(1, judge.patterns.rows / _RELIABLE) / 2
+        most = max(decay for decay, score in zip(_DECAYS, scores) if score <= 3 * min(scores))
+        return min(chosen**trust * (_PRIOR * noise) ** (1 - trust), max(most, halfway))
 
     def fit_samples(self) -> None:
         count, sizes = len(self.order), []

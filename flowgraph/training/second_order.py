@@ -60,6 +60,7 @@ class LevenbergMarquardt(Optimizer):
 
     The damping starts at `damping` times the mean curvature, which favours small steps in every
     weight. With `scaled`, each weight is damped by its own curvature, so its unit does not matter.
+    That needs a good start: far from the fit, a weight of little effect takes huge steps.
     """
 
     damping: float = 1e-2
