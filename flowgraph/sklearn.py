@@ -14,6 +14,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from flowgraph.columns import labels, order
 from flowgraph.costs import scored_nodes
 from flowgraph.history import uninterrupted
 from flowgraph.network import Network, require_network
@@ -56,11 +57,13 @@ class _NetworkEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
 
-    def _train(self, x: Any, d: np.ndarray, cost: str, function: str, decay: float | None) -> None:
-        """`function` and `decay` are the defaults for the parameters of those names."""
+    def _train(
+        self, x: Any, d: np.ndarray, names: Any, cost: str, function: str, decay: float | None
+    ) -> None:
+        """`names` are those of d's columns. `function` and `decay` are the parameters' defaults."""
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         if self.network is None:
-            net = self._layers(d.shape[1], self.function or function, seed)
+            net = self._named(self._layers(d.shape[1], self.function or function, seed), names)
         else:
             net = self._copy(d.shape[1])
         history = train(
@@ -94,10 +97,16 @@ class _NetworkEstimator(BaseEstimator):
                 f"hidden={self.hidden!r}: give the sizes of the hidden layers, such as (16, 8), "
                 "or pass a Network as network="
             )
-        net = layered([self.n_features_in_, *hidden, outputs], function, seed=seed)
-        names = [str(name) for name in getattr(self, "feature_names_in_", ())]
-        if names and not any(name in net for name in names):
-            net = nx.relabel_nodes(net, dict(zip(net.inputs, names)))
+        return layered([self.n_features_in_, *hidden, outputs], function, seed=seed)
+
+    def _named(self, net: Network, targets: Any) -> Network:
+        """With a frame's names for the inputs and the outputs, as far as they stay distinct."""
+        inputs = dict(zip(net.inputs, map(str, getattr(self, "feature_names_in_", ()))))
+        outputs: dict[Any, Any] = dict(zip(net.outputs, map(str, targets if inputs else ())))
+        outputs |= {net.sum_of(unit): (name, "sum") for unit, name in outputs.items()}
+        for names in inputs | outputs, inputs:
+            if names and len({names.get(node, node) for node in net}) == len(net):
+                return nx.relabel_nodes(net, names)
         return net
 
     def _copy(self, outputs: int) -> Network:
@@ -112,9 +121,9 @@ class _NetworkEstimator(BaseEstimator):
 
     def _arranged(self, x: Any, net: Network) -> Any:
         """As everywhere, columns that bear the inputs' names go by name."""
-        column = {name: k for k, name in enumerate(getattr(self, "feature_names_in_", ()))}
-        inputs = net.inputs
-        return x[:, [column[name] for name in inputs]] if column.keys() == set(inputs) else x
+        given = [] if self.network is None else list(getattr(self, "feature_names_in_", ()))
+        places = order(given, net.inputs, "x")
+        return x if places is None else x[:, places]
 
     def _inputs(self, X: ArrayLike) -> Any:
         check_is_fitted(self)
@@ -148,7 +157,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     ----------
     network_ : Network
         The trained network, which takes raw features. Unless you gave it other output units, its
-        outputs are logits.
+        outputs are logits. Fitted on a data frame, its inputs bear the names of the columns, and
+        its outputs those of the classes.
     history_ : History
     classes_ : ndarray
 
@@ -162,15 +172,16 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train a new network on features X and labels y."""
-        x, labels = validate_data(self, X, y, **_TABLE)
-        check_classification_targets(labels)
-        classes, numbers = np.unique(labels, return_inverse=True)
+        x, given = validate_data(self, X, y, **_TABLE)
+        check_classification_targets(given)
+        classes, numbers = np.unique(given, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y has only one class, {classes[0]}: give examples of another")
         d = numbers[:, None] == np.arange(len(classes))
         if len(classes) == 2 and len(getattr(self.network, "outputs", ())) != 2:
             d = d[:, 1:]
-        self._train(x, d, _cross_entropy(d.shape[1]), "relu", min(1.0, len(d) / 100))
+        names = classes[-d.shape[1] :]
+        self._train(x, d, names, _cross_entropy(len(names)), "relu", min(1.0, len(d) / 100))
         self.classes_ = classes
         return self
 
@@ -219,7 +230,9 @@ class NetworkRegressor(RegressorMixin, _NetworkEstimator):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Train a new network on features X, and targets y in one column or several."""
         x, d = validate_data(self, X, y, multi_output=True, y_numeric=True, **_TABLE)
-        self._train(x, d.reshape(d.shape[0], -1), "quadratic", "tanh", None)
+        names = labels(y) or [getattr(y, "name", None)]
+        names = names if all(isinstance(name, str) for name in names) else []
+        self._train(x, d.reshape(d.shape[0], -1), names, "quadratic", "tanh", None)
         self._target_shape = d.shape[1:]
         return self
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import load_digits, load_iris, make_friedman1
+from sklearn.datasets import load_digits, load_iris, load_wine, make_friedman1
+from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -96,3 +97,32 @@ def test_the_options_of_train_are_passed_on():
 def test_bad_parameters(options, message):
     with pytest.raises(ValueError, match=message):
         NetworkClassifier(**options).fit(X, Y)
+
+
+def test_the_trained_network_bears_the_names_of_columns_and_classes():
+    iris = load_iris(as_frame=True)
+    x, y = iris.data.set_axis(["x0", "x1", "x2", "x3"], axis=1), iris.target_names[iris.target]
+    model = NetworkClassifier(4).fit(x, y)
+    net = model.network_
+    assert (net.inputs, net.outputs) == (list(x), ["setosa", "versicolor", "virginica"])
+    assert net.graph["trained"] == "softmax" and net.sum_of("setosa") == ("setosa", "sum")
+    assert_array_equal(fg.forward(net, x.iloc[:, ::-1])["setosa"] > 2, model.predict(x) == "setosa")
+    net = NetworkClassifier(4).fit(x[50:], y[50:]).network_
+    assert (net.outputs, net.graph["trained"]) == (["virginica"], "logistic")
+    net = NetworkClassifier(4).fit(x, np.where(Y, "x1", "other")).network_
+    assert (net.inputs, net.outputs) == (list(x), ["o1"])
+    net = NetworkRegressor(4).fit(x[["x0", "x1"]], x["x3"]).network_
+    assert (net.outputs, net.graph["trained"]) == (["x3"], "quadratic")
+    with pytest.raises(ValueError, match="lacks 'x0' and has the extra 'x2'"):
+        NetworkRegressor(network=net).fit(x[["x1", "x2"]], x["x3"])
+
+
+def test_a_small_noisy_table_is_fitted_no_worse_than_by_a_line():
+    x, y = np.hsplit(load_wine().data, [12])
+    for seed in range(16):
+        rows, rest = np.split(np.random.default_rng(seed).permutation(len(y)), [120])
+        linear, ours = (
+            model.fit(x[rows], y[rows]).score(x[rest], y[rest])
+            for model in (LinearRegression(), NetworkRegressor(random_state=seed))
+        )
+        assert ours > linear - 0.03, seed
