@@ -171,3 +171,10 @@ def check_name(name: object, what: str = "node") -> None:
         raise NetworkError(f"{name!r} cannot name a {what}: use a hashable value") from None
     if name is None:
         raise NetworkError(f"None cannot name a {what}: use any other hashable value")
+
+
+def refuse_symbol(u: Node, v: Node) -> NoReturn:
+    raise NetworkError(
+        f"the gain of {u!r} -> {v!r} is a symbol: put a number in its place, or if it is a slope, "
+        "linearize with signals"
+    )

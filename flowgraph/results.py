@@ -9,6 +9,7 @@ import numpy as np
 
 from flowgraph.branches import Edge, Node
 from flowgraph.errors import FlowGraphError, NotFoundError
+from flowgraph.links import link_number
 from flowgraph.wiring import Wiring
 
 __all__ = ["Gradient", "Signals"]
@@ -21,7 +22,8 @@ class Signals(Mapping[Node, np.ndarray]):
 
     `signals[node]` has the shape of x less its last axis, and `outputs` has a last axis for the
     outputs. For sequences of different lengths, both are lists with an array for each sequence.
-    `state` is what the delays hold after the last step, or None for a network without delays.
+    `state` is what the delays hold after the last step, or None for a network without delays. It
+    has a row for each sequence, and a column for each node that is delayed, in the network's order.
 
     Only the outputs are stored at first. Other nodes are computed when they are asked for.
     """
@@ -64,6 +66,8 @@ class Signals(Mapping[Node, np.ndarray]):
 class Gradient:
     """A cost and its derivatives. `g[u, v]` is ∂E/∂w for a gain, summed over its tie.
 
+    As in `connect`, v may be a unit, for the link into its sum.
+
     Attributes
     ----------
     cost : float
@@ -88,12 +92,9 @@ class Gradient:
         return self._inputs
 
     def __getitem__(self, edge: Edge) -> float:
-        number = self._wiring.edge_numbers.get(edge)
-        if number is None:
-            raise NotFoundError(
-                f"the network has no branch {edge!r}: write g[u, v], and for a link into a unit "
-                "g[u, net.sum_of(unit)]"
-            )
+        pair = isinstance(edge, tuple) and len(edge) == 2
+        if (number := link_number(self._wiring, *edge) if pair else None) is None:
+            raise NotFoundError(f"the network has no branch {edge!r}: write g[source, target]")
         if (place := self._wiring.free[number]) < 0:
             raise NotFoundError(
                 f"branch {edge[0]!r} -> {edge[1]!r} has no free weight: only a trainable gain does"

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flowgraph import diagnosis
+from flowgraph.branches import refuse_symbol
 from flowgraph.costs import Cost, check_targets, scored_nodes
 from flowgraph.data import NO_SPANS, Data, read_inputs, read_state, read_targets
 from flowgraph.errors import NetworkError
@@ -74,11 +75,7 @@ class Snapshot:
         wiring, gains = read(net)
         for edge, symbol in wiring.varying.items():
             if symbol is not None:
-                u, v = wiring.edge(edge)
-                raise NetworkError(
-                    f"the gain of {u!r} -> {v!r} is a symbol: put a number in its place. For "
-                    "the slopes of a linearized network, give linearize the signals"
-                )
+                refuse_symbol(*wiring.edge(edge))
         # The graph is read on every call. Plans are reused only if nothing but gains changed.
         if net not in _plans or _plans[net][0] != wiring:
             _plans[net] = wiring, {}

@@ -178,6 +178,10 @@ def test_each_free_weight_has_its_branch():
         lambda *sizes: fg.layered(sizes),
         fg.topologies.fully_connected,
         fg.topologies.fully_recurrent,
+        fg.recurrent.symmetric,
+        fg.recurrent.lstm,
+        lambda *sizes: fg.recurrent.narx(*sizes, 1, 1),
+        lambda *sizes: fg.recurrent.time_delay(sizes, [1, 2]),
     ],
 )
 def test_names_take_the_place_of_counts(make):

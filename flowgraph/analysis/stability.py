@@ -21,7 +21,7 @@ from flowgraph.analysis.dynamics import (
     states,
 )
 from flowgraph.analysis.linear import Equations, delay_gains, is_symbol, solve
-from flowgraph.branches import Node
+from flowgraph.branches import Node, refuse_symbol
 from flowgraph.building import PerNode, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
 from flowgraph.network import Network, require_network
@@ -143,10 +143,7 @@ def _poles(equations: Equations) -> Stability:
         )
     for edge in wiring.varying:
         if is_symbol(equations.gains[edge]):
-            u, v = wiring.edge(edge)
-            raise NetworkError(
-                f"the gain of {u!r} -> {v!r} is a symbol: set a number, or linearize with signals"
-            )
+            refuse_symbol(*wiring.edge(edge))
     poles = np.array([*map(np.linalg.eigvals, delay_gains(equations))], complex)
     poles = poles.reshape(-1, len(wiring.delayed))
     poles = np.take_along_axis(poles, np.lexsort((-poles.imag, -abs(poles))), axis=1)
