@@ -73,7 +73,7 @@ def one_blas_thread() -> Iterator[None]:
 
 @functools.cache
 def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(1024, "flowgraph")  # it starts threads only as they are needed
+    return ThreadPoolExecutor(thread_name_prefix="flowgraph")
 
 
 if hasattr(os, "register_at_fork"):

@@ -17,7 +17,7 @@ from flowgraph.engine.settle import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
 
-_WORK_PER_THREAD = 500_000  # multiply-adds; below this, a thread costs more than it saves
+_WORK_PER_THREAD = 800_000  # multiply-adds; below this, a thread costs more than it saves
 _WORK_PER_CALL = 1_000_000_000
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _TAPE_BYTES = 1 << 27

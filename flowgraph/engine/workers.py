@@ -7,20 +7,22 @@ result is needed is run by the caller, so a busy machine costs time and nothing 
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
 import sys
+import threading
 from array import array
 from collections.abc import Callable
+from queue import SimpleQueue
 from typing import Any
 
-from flowgraph import threads
 from flowgraph.simd import jit
 from flowgraph.simd.trace import FLOATS, Pointer, Value, Variable, call, integer, repeat, when
 
 # A mailbox's fields, and its states. Unless it is _ASLEEP, one thread serves it or is about to.
-_STATE, _KERNEL, _ARGUMENT, _RESULT, _YIELD = range(5)
+_STATE, _KERNEL, _ARGUMENT, _RESULT, _MISSED, _YIELD = range(6)
 _ASLEEP, _IDLE, _POSTED, _TAKEN = range(4)
 _PATIENCE = 1000  # how often an idle worker gives way to other threads before it sleeps
 _TARGET = jit.Target(64, 1)
@@ -54,7 +56,7 @@ def _serve(t: jit.Target, box: Pointer) -> None:
 
 @jit.takes("I")
 def _finish(t: jit.Target, box: Pointer) -> Value:
-    _take(box)
+    box[_MISSED] = _take(box).where(integer(1), 0)
     for _ in repeat(lambda: box.replace(_TAKEN, _TAKEN)):
         call(box[_YIELD])
     return Pointer(box.ir, FLOATS[64])[_RESULT]
@@ -67,28 +69,46 @@ def _native(kernel: jit.Traced) -> Callable[[int], float]:
 
 
 class Worker:
-    """A mailbox. A kernel of one argument is sent to it by `post(argument, box, kernel)`."""
+    """A thread and its mailbox. `post(argument, box, kernel)` sends it a kernel of one argument."""
 
     def __init__(self) -> None:
-        if sys.platform == "win32":
-            give_way = ctypes.windll.kernel32.SwitchToThread
-        else:
-            give_way = ctypes.CDLL(None).sched_yield
-        self._box = array(
-            "q", [_ASLEEP, 0, 0, 0, ctypes.cast(give_way, ctypes.c_void_p).value or 0]
-        )
+        windows = sys.platform == "win32"
+        self._system: Any = ctypes.CDLL("kernel32") if windows else ctypes.PyDLL(None)
+        give_way = self._system.SwitchToThread if windows else self._system.sched_yield
+        self._box = array("q", [0] * _YIELD + [ctypes.cast(give_way, ctypes.c_void_p).value or 0])
         self.box, self.post = self._box.buffer_info()[0], jit.address(_post, _TARGET)
         self._serve, self._finish = _native(_serve), _native(_finish)
         self.holds: Any = None  # what the job reads and writes, in case its caller is interrupted
+        self._cpus: set[int] = set()
+        self._bell: SimpleQueue[None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="flowgraph", daemon=True)
+        self._thread.start()
 
     def wake(self) -> None:
-        threads.pool().submit(lambda: self._serve(self.box))
+        self._send_away()
+        self._bell.put(None)
 
     def result(self) -> float:
         """Wait for the job, or run it. After that the worker is for hire again."""
         result, self.holds = self._finish(self.box), None
+        if self._box[_MISSED]:
+            self._send_away()
         _idle.append(self)
         return result
+
+    def _work(self) -> None:
+        while True:
+            self._bell.get()
+            self._serve(self.box)
+
+    def _send_away(self) -> None:
+        """Bar the worker from the caller's CPU, where Linux tends to wake it and then leave it."""
+        if sys.platform == "linux":
+            cpus = os.sched_getaffinity(0) - {self._system.sched_getcpu()}
+            if cpus != self._cpus:
+                self._cpus = cpus
+                with contextlib.suppress(OSError):  # there may be no other CPU
+                    os.sched_setaffinity(self._thread.native_id or 0, cpus)
 
 
 _idle: list[Worker] = []
