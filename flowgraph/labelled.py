@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 from flowgraph.branches import Node, Symbol
 from flowgraph.network import Network
-from flowgraph.wiring import Wiring
+from flowgraph.wiring import Gains, Wiring, from_lists
 
 
 @dataclass(frozen=True)
@@ -20,28 +21,38 @@ class Given(Symbol):
 
 
 class Draft(Network):
-    """A network that is only read. It shares its attributes, and lists predecessors on demand.
+    """A network that is only read. It is a list of branches until a neighbour is asked for.
 
-    In a large graph, those two are most of the cost of a transformation.
+    In a large graph, copying attributes and filing the branches by node are most of the cost of a
+    transformation.
     """
 
-    @cached_property
-    def _pred(self) -> dict[Node, Any]:
-        before: dict[Node, Any] = {node: {} for node in self}
-        for u, v, branch in self.branches():
-            before[v][u] = branch
-        return before
+    _branches: list[tuple[Node, Node, dict[str, Any]]]
 
     @classmethod
     def assemble(cls, graph: Any, nodes: Any, edges: Any) -> Self:
         net = cls(**graph)
-        del net._pred
-        after = net._adj
-        for node, marks in nodes:
-            net._node[node], after[node] = marks, {}
-        for u, v, branch in edges:
-            after[u][v] = branch
+        del net._adj, net._pred
+        net._node.update(nodes)
+        net._branches = list(edges)
         return net
+
+    def branches(self) -> Iterator[tuple[Node, Node, dict[str, Any]]]:
+        return iter(self._branches)
+
+    @cached_property
+    def _filed(self) -> Network:
+        return Network.assemble({}, self._node.items(), self._branches)
+
+    _adj = cached_property(lambda self: self._filed._adj)
+    _pred = cached_property(lambda self: self._filed._pred)
+    _succ = property(lambda self: self._adj)
+
+
+def read_numbered(net: Network) -> tuple[Wiring, Gains]:
+    """As `read`, for a network whose nodes are named by their numbers."""
+    triples = list(net.branches())
+    return from_lists(net, *(list(map(itemgetter(k), triples)) for k in range(3)))
 
 
 def labelled(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Network) -> Network:

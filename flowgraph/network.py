@@ -61,7 +61,7 @@ class Network(nx.DiGraph):
     @property
     def sequential(self) -> bool:
         """Whether the network has a delay, and so runs on sequences."""
-        return any("delay" in b for _, after in self.adjacency() for b in after.values())
+        return any("delay" in branch for _, _, branch in self.branches())
 
     # Branches
 

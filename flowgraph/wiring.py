@@ -81,12 +81,12 @@ class Wiring:
         return _by_node(self.sources, len(self.nodes))
 
     @property
-    def links(self) -> list[tuple[int, int]]:
-        """The source and target of each edge that acts within one step."""
-        links = list(zip(self.sources, self.targets))
-        return (
-            [k for edge, k in enumerate(links) if edge not in self.delays] if self.delays else links
-        )
+    def instantaneous(self) -> tuple[list[int], list[int]]:
+        """The sources and the targets of the edges that are not delays."""
+        if not self.delays:
+            return self.sources, self.targets
+        kept = [edge not in self.delays for edge in range(len(self.sources))]
+        return [*itertools.compress(self.sources, kept)], [*itertools.compress(self.targets, kept)]
 
     @cached_property
     def before(self) -> dict[int, list[int]]:
@@ -144,22 +144,33 @@ def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     """Take a snapshot of a network, or raise `NetworkError` for its first fault."""
     number = dict(zip(net, itertools.count()))
     starts, adjacency = zip(*net.adjacency()) if number else ((), ())
+    return from_lists(
+        net,
+        [u for u, after in zip(map(number.__getitem__, starts), adjacency) for _ in after],
+        list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
+        [branch for after in adjacency for branch in after.values()],
+    )
+
+
+def from_lists(
+    net: nx.DiGraph, sources: list[int], targets: list[int], edges: list[Attributes]
+) -> tuple[Wiring, Gains]:
+    """As `read`, given the numbers of each branch's ends, and its attributes."""
     marked = [
         (k, node, marks)
         for k, (node, marks) in enumerate(net.nodes.data())
         if marks or node is branches.BIAS
     ]
     wiring = Wiring(
-        nodes=list(number),
-        sources=[u for u, after in zip(map(number.__getitem__, starts), adjacency) for _ in after],
-        targets=list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
+        nodes=list(net),
+        sources=sources,
+        targets=targets,
         inputs=ports([(k, marks) for k, _, marks in marked], "input"),
         outputs=ports([(k, marks) for k, _, marks in marked], "output"),
         biases={k for k, node, marks in marked if branches.is_bias(node, marks)},
         products={k for k, _, marks in marked if marks.get("product")},
         lagging={k for k, _, marks in marked if marks.get("lags")},
     )
-    edges = [branch for after in adjacency for branch in after.values()]
     values = []
     arrays: dict[int, np.ndarray] = {}
     tied: dict[Hashable, int] = {}
@@ -262,9 +273,10 @@ def reachable(nodes: set[int], ends: list[int], edges: list[list[int]]) -> set[i
     """Add to `nodes` all that following each node's `edges` to their `ends` leads to."""
     stack = list(nodes)
     while stack:
-        found = {ends[edge] for edge in edges[stack.pop()]} - nodes
-        nodes |= found
-        stack += found
+        for edge in edges[stack.pop()]:
+            if (end := ends[edge]) not in nodes:
+                nodes.add(end)
+                stack.append(end)
     return nodes
 
 

@@ -15,23 +15,35 @@ import peers
 import workloads
 
 AGREEMENT = {"float64": 1e-6, "float32": 2e-3}
+ROUNDS = 5
 
 
 def compare(name, workload, dtype, budget, every):
     run = ours.candidate(workload, dtype)
-    expected, times = peers.summary(run()), {}
+    expected, runs, times = peers.summary(run()), {}, {}
     for label, peer in peers.candidates(workload, dtype):
         got = peers.summary(peer())
         if not np.allclose(got, expected, rtol=AGREEMENT[dtype], atol=0):
             raise SystemExit(f"{name} {dtype}: {label} gives {got}, but flowgraph {expected}")
-        times[label] = peers.seconds(peer, budget)
-    time.sleep(budget)  # the peers' threads spin for a while
-    own = peers.seconds(run, budget)
+        runs[label], times[label] = peer, peers.seconds(peer, budget)
+    finalists = sorted(times, key=times.get)[:2]
+    own, *others = in_turns([run, *map(runs.get, finalists)], budget)
+    times |= dict(zip(finalists, others))
     dense = workload.layers and workload.mode == "feedforward"
     note = f"{ours.multiply_adds(workload) / own / ours.peak_rate(dtype):.0%}" if dense else ""
     for label in sorted(times, key=times.get)[: None if every else 1]:
         cells = f"{label} | {times[label] * 1e3:.3g} | {own * 1e3:.3g} | {times[label] / own:.1f}x"
         print(f"| {name} | {dtype} | {cells} | {note} |", flush=True)
+
+
+def in_turns(runs, budget):
+    """Each run's median over rounds in which all take turns, since a machine's speed drifts."""
+
+    def rested(run):
+        time.sleep(budget)  # the last one's threads spin for a while
+        return peers.seconds(run, budget)
+
+    return np.median([[rested(run) for run in runs] for _ in range(ROUNDS)], axis=0)
 
 
 if __name__ == "__main__":
@@ -47,5 +59,5 @@ if __name__ == "__main__":
     for name in options.names or suite:
         for dtype in workloads.TOLERANCE:
             compare(
-                name, suite[name](options.seed), dtype, 0 if options.quick else 0.6, options.all
+                name, suite[name](options.seed), dtype, 0 if options.quick else 0.25, options.all
             )

@@ -57,7 +57,7 @@ class Layout:
             self._kind[wiring.sources[edge]] = self._kind[wiring.targets[edge]] = function.name
         for node in wiring.products:
             self._kind[node] = f"\U0010ffff{self._kind[node]}"  # after all the sums
-        levels, loops = _levels(range(len(wiring.nodes)), wiring.links)
+        levels, loops = _levels(len(wiring.nodes), *wiring.instantaneous)
         self.loops = {nodes[0]: self._loop(nodes) for level in loops for nodes in level}
         roots = set(levels[0] if levels else ())  # they depend on nothing within a step
         self._shares = self._in_place(roots.union(kept))
@@ -131,15 +131,17 @@ class Layout:
 
     def _loop(self, nodes: list[int]) -> Loop:
         """Units lag, as in the chapter. On a cycle that has no unit, every node does."""
-        states = self._wiring.lagging.intersection(nodes)
+        states, before = self._wiring.lagging.intersection(nodes), self._wiring.before
         while True:
-            rest = set(nodes) - states
-            links = [(u, v) for v in rest for u in self._wiring.before[v] if u in rest]
-            stages, cycles = _levels(rest, links)
+            rest = sorted(set(nodes) - states)
+            number = {node: k for k, node in enumerate(rest)}
+            links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
+            stages, cycles = _levels(len(rest), [u for u, _ in links], [v for _, v in links])
             if not any(cycles):
-                first, others = self._grouped(states), [*map(self._grouped, stages)]
+                first = self._grouped(states)
+                others = [self._grouped(rest[k] for k in stage) for stage in stages]
                 return Loop(nodes, first, others, self._blocks(first, others))
-            states.update(node for level in cycles for cycle in level for node in cycle)
+            states.update(rest[k] for level in cycles for cycle in level for k in cycle)
 
     def _blocks(self, states: Stage, stages: list[Stage]) -> list[tuple[Stage, list[Stage]]]:
         """Up to twelve parts that can be updated in turn, if no other node feeds two of them."""
@@ -168,32 +170,32 @@ class Layout:
 
 
 def _levels(
-    nodes: Collection[int], links: list[tuple[int, int]]
+    count: int, sources: list[int], targets: list[int]
 ) -> tuple[list[Stage], list[list[list[int]]]]:
     """By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
-    after: dict[int, list[int]] = {node: [] for node in nodes}
-    waiting = dict.fromkeys(nodes, 0)
-    for u, v in links:
+    after: list[list[int]] = [[] for _ in range(count)]
+    waiting = [0] * count
+    for u, v in zip(sources, targets):
         after[u].append(v)
         waiting[v] += 1
     stages: list[Stage] = []
-    stage = [node for node in nodes if not waiting[node]]
+    stage = [node for node in range(count) if not waiting[node]]
     while stage:
         stages.append(stage)
         stage = []
         for u in stages[-1]:
             for v in after[u]:
-                waiting[v] = count = waiting[v] - 1
-                if not count:
+                waiting[v] -= 1
+                if not waiting[v]:
                     stage.append(v)
     cycles: list[list[list[int]]] = [[] for _ in stages]
-    if not any(waiting.values()):
+    if not any(waiting):
         return stages, cycles
 
     # Some nodes are on a cycle, or behind one.
     depth = {node: level for level, stage in enumerate(stages) for node in stage}
-    before: dict[int, list[int]] = {node: [] for node in sorted(nodes) if waiting[node]}
-    for u, v in links:
+    before: dict[int, list[int]] = {node: [] for node in range(count) if waiting[node]}
+    for u, v in zip(sources, targets):
         if v in before:
             before[v].append(u)
     for part in components({v: [u for u in before[v] if u in before] for v in before}):

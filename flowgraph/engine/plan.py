@@ -17,9 +17,9 @@ from flowgraph.engine.layout import IMPULSE, Layout
 from flowgraph.engine.operation import FIELDS, Op
 from flowgraph.engine.schedule import Schedule
 from flowgraph.engine.store import Store
-from flowgraph.labelled import Draft, labelled
+from flowgraph.labelled import Draft, labelled, read_numbered
 from flowgraph.simd import jit
-from flowgraph.wiring import Wiring, reachable, read, uncollected
+from flowgraph.wiring import Wiring, reachable, uncollected
 
 _WINDOW_BYTES = 1 << 17
 
@@ -115,7 +115,7 @@ class Plan:
             )
         return self._backward[want]
 
-    def gradients(self, back: Schedule) -> tuple[list[Op], list[int]]:
+    def gradients(self, back: Schedule) -> tuple[list[Op], bytes]:
         """The operations and table that take y_j·s̄_i for the gains that `back` does not serve."""
         wiring, slot = self.wiring, np.array(self.layout.slot, int)
         frames = {"extra": self.forward.size, "addend": back.size}
@@ -131,11 +131,11 @@ class Plan:
         if len(table):
             table = table[table[:, 1].argsort(kind="stable")]  # read the errors in order
             ops.append(Op((kernels.sparse_gradient,), count=len(table), **frames))
-        return ops, table.ravel().tolist()
+        return ops, table.astype(np.int32).tobytes()
 
     @cached_property
     def _transposed(self) -> tuple[Wiring, Store, np.ndarray]:
-        back, labels = read(
+        back, labels = read_numbered(
             transforms.transpose(transforms.linearize(labelled(self.wiring, self.outputs, Draft)))
         )
         edges = labels.constant.astype(int)
@@ -165,9 +165,8 @@ class Linked:
             back, count = plan.backward(want), len(plan.outputs)
             score = Op(scoring.KERNELS[cost], count=count, source=layout.size)
             pairs = zip(plan.output_slots[1:].tolist(), back.ports)
-            self.gradients, table = ([], []) if want == "cost" else plan.gradients(back)
-            edges, places = plan.wiring.trained
-            free = [] if want == "cost" else _runs(plan.position[edges], places)
+            self.gradients, table = ([], b"") if want == "cost" else plan.gradients(back)
+            edges, places = (part[: 0 if want == "cost" else None] for part in plan.wiring.trained)
             header = header._replace(
                 back_size=back.size,
                 back_carried=back.carried,
@@ -177,7 +176,7 @@ class Linked:
                 targets=self._list(range(layout.size, layout.size + count)),
                 gradient_ops=self._link(self.gradients, table),
                 gradient_count=len(self.gradients),
-                free=self._list(free),
+                free=self._hold(array("q", _runs(plan.position[edges], places).tobytes())),
             )
         self.header, self.record = header, self._hold(array("q", header))
         self.drive = jit.address(driver.drive, target, cost is not None)
@@ -204,7 +203,7 @@ class Linked:
     def _list(self, numbers: Sequence[int]) -> int:
         return self._hold(array("q", [len(numbers), *numbers]))
 
-    def _link(self, ops: list[Op], table: list[int]) -> int:
+    def _link(self, ops: list[Op], table: list[int] | bytes) -> int:
         base, t = self._hold(array("i", table)), self.target
         address = {key: jit.address(key[0], t, *key[1:]) for key in {op.kernel for op in ops}}
         self.calls_back |= bool(jit.called_back) and any(op.extra in jit.called_back for op in ops)
@@ -214,9 +213,10 @@ class Linked:
         return self._hold(array("q", fields))
 
 
-def _runs(sources: np.ndarray, targets: np.ndarray) -> list[int]:
-    """For each run in which both count up: its first source, its first target and its length."""
+def _runs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The list with each run in which both count up: first source, first target and length."""
     fresh = np.ones(len(sources) + 1, bool)
     fresh[1:-1] = (sources[1:] - sources[:-1] != 1) | (targets[1:] - targets[:-1] != 1)
     cuts = np.flatnonzero(fresh)
-    return np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], np.diff(cuts)]).ravel().tolist()
+    runs = np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], np.diff(cuts)])
+    return np.append(np.int64(runs.size), runs)
