@@ -113,8 +113,9 @@ def test_unknown_nodes_and_branches():
     g = fg.gradient(net, [1], [1])
     with pytest.raises(fg.errors.NotFoundError, match="no node 'typo'"):
         fg.forward(net, [1])["typo"]
-    with pytest.raises(fg.errors.NotFoundError, match=r"no branch \('x', 'y'\)"):
-        g["x", "y"]
+    with pytest.raises(fg.errors.NotFoundError, match=r"no branch \('y', 'x'\)"):
+        g["y", "x"]
+    assert g["x", "y"] == g["x", "s"] == g.vector[0]
     with pytest.raises(fg.errors.NotFoundError, match="no free weight"):
         g["s", "y"]
     with pytest.raises(fg.FlowGraphError, match="inputs=True"):
