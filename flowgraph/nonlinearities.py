@@ -6,8 +6,9 @@ The built-in formulas are traced into vector code (see `flowgraph.simd.trace`), 
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,10 @@ class Nonlinearity:
             raise NetworkError("write Nonlinearity(name, function, derivative), with a text name")
         if not callable(self.derivative):
             raise NetworkError(f"the derivative of {self.name!r} must be a function of s")
+        for role in "function", "derivative":
+            # Code is cached by its function, and numpy's polynomials, for one, cannot be a key.
+            if not isinstance(getattr(self, role), Hashable):
+                object.__setattr__(self, role, functools.partial(getattr(self, role)))
 
     def __repr__(self) -> str:
         return f"<Nonlinearity {self.name}>"

@@ -90,6 +90,13 @@ def test_the_users_own_function_runs_on_the_engine(function, delay):
     )
 
 
+@pytest.mark.parametrize("cube", [np.poly1d([1, 0, 0, 0]), np.polynomial.Polynomial([0, 0, 0, 1])])
+def test_a_numpy_polynomial_is_a_function_too(cube):
+    net = build("x", "y", ("x", "s", 2.0), ("s", "y", fg.Nonlinearity("p", cube, cube.deriv())))
+    g = fg.gradient(net, [1], [7])
+    assert (g.cost, g["x", "s"]) == (1, 24)
+
+
 def test_a_tank_that_starts_empty_has_a_gradient():
     links = ("u", "level", 0.5), ("level", "old", "z"), ("old", "level", 0.99)
     net = build("u", ["level"], *links, ("old", "root", "sqrt"), ("root", "level", -0.1))
