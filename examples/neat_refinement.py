@@ -17,6 +17,7 @@ import _options
 import flowgraph as fg
 from flowgraph.extras import require
 from flowgraph.interop.neat import from_genome, write_back
+from flowgraph.snapshot import shared_plans
 
 neat = require("neat", "neat")
 
@@ -134,13 +135,43 @@ def time_batches(inputs, outputs, generations):
     x = np.random.default_rng(0).uniform(-1, 1, (1000, inputs))
     rows, program = x.tolist(), fg.compile(from_genome(genome, config))
     np.testing.assert_allclose(by_flowgraph(), by_neat(), rtol=0, atol=1e-12)
-    theirs, ours, again = (
-        1000 * min(timeit.repeat(run, timer=time.process_time, repeat=30, number=1))
-        for run in (by_neat, by_flowgraph, lambda: program.forward(x))
-    )
+
+    def milliseconds(run, setup="pass"):
+        return 1000 * min(timeit.repeat(run, setup, time.process_time, repeat=30, number=1))
+
+    theirs = milliseconds(by_neat)
+    ours = {
+        "new topology": milliseconds(by_flowgraph, shared_plans.cache_clear),
+        "known topology": milliseconds(by_flowgraph),
+        "compiled": milliseconds(lambda: program.forward(x)),
+    }
+    cells = (f"{name} {ms:.3f} ms ({theirs / ms:.0f}x)" for name, ms in ours.items())
+    print(f"{genome.size()[1]} links: neat-python {theirs:.2f} ms", *cells, sep=", ")
+
+
+def time_evolution(seed):
+    """Time both libraries on each genome of a real run, once, as it comes."""
+    x, d = patterns(1000, seed=0)
+    rows, spent = x.tolist(), []
+
+    def evaluate(genomes, config):
+        start = time.process_time()
+        for _, genome in genomes:
+            phenotype = neat.nn.FeedForwardNetwork.create(genome, config)
+            outputs = [phenotype.activate(row) for row in rows]
+            genome.fitness = -np.mean((np.ravel(outputs) - d) ** 2)
+        middle = time.process_time()
+        for _, genome in genomes:
+            fg.forward(from_genome(genome, config), x)
+        links = np.mean([genome.size()[1] for _, genome in genomes])
+        spent.append((middle - start, time.process_time() - middle, links))
+
+    random.seed(seed)
+    neat.Population(configuration()).run(evaluate, 100)
+    theirs, ours, links = np.sum(spent, axis=0)
     print(
-        f"{genome.size()[1]} links: neat-python {theirs:.2f} ms, import and run {ours:.2f} ms "
-        f"({theirs / ours:.0f}x), compiled {again:.3f} ms ({theirs / again:.0f}x)"
+        f"{len(spent)} generations, {links / len(spent):.0f} links on average: "
+        f"neat-python {theirs:.2f} s, flowgraph {ours:.2f} s ({theirs / ours:.0f}x)"
     )
 
 
@@ -153,6 +184,7 @@ def main():
         fg.set_threads(1)
         for sizes in (2, 1, 8), (8, 4, 25), (24, 4, 100):
             time_batches(*sizes)
+        time_evolution(options.seed)
         return
     x, d = patterns(1000, seed=1)
     for name, epochs in ("evolution alone", 0), ("with refinement", 20):

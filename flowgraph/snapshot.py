@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
@@ -36,6 +36,13 @@ class Settling(NamedTuple):
 
 
 _plans: WeakKeyDictionary[Network, tuple[Wiring, dict[Any, Plan]]] = WeakKeyDictionary()
+_SHARED_SIZE = 300  # nodes and branches
+
+
+@functools.lru_cache(maxsize=400)
+def shared_plans(key: Hashable) -> dict[Any, Plan]:
+    """Planning a small network takes longer than running it, and a search meets many twice."""
+    return {}
 
 
 @functools.cache
@@ -77,9 +84,10 @@ class Snapshot:
             if symbol is not None:
                 refuse_symbol(*wiring.edge(edge))
         # The graph is read on every call. Plans are reused only if nothing but gains changed.
-        if net not in _plans or _plans[net][0] != wiring:
-            _plans[net] = wiring, {}
-        wiring, plans = _plans[net]
+        if (known := _plans.get(net)) is None or known[0] != wiring:
+            small = len(wiring.sources) + len(wiring.nodes) <= _SHARED_SIZE
+            known = _plans[net] = wiring, shared_plans(wiring.key()) if small else {}
+        wiring, plans = known
         return Snapshot(wiring, gains, np.dtype(name), Settling(float(tolerance)), plans)
 
     @property

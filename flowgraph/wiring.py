@@ -112,6 +112,11 @@ class Wiring:
     def edge(self, number: int) -> Edge:
         return self.nodes[self.sources[number]], self.nodes[self.targets[number]]
 
+    def key(self) -> Hashable:
+        """A hashable copy, which only an equal wiring has too."""
+        parts = (getattr(self, name) for name in self.__match_args__)
+        return tuple([tuple(part.items() if type(part) is dict else part) for part in parts])
+
 
 @dataclass
 class Gains:

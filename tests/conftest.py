@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import flowgraph as fg
+from flowgraph.snapshot import shared_plans
 
 # FLOWGRAPH_EXAMPLES=10000 makes a stress run of the property tests.
 settings.register_profile(
@@ -15,6 +16,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("flowgraph")
+
+
+@pytest.fixture(autouse=True)
+def own_plans():
+    """Some tests break the planner on purpose, so no test gets another's plans."""
+    shared_plans.cache_clear()
 
 
 @pytest.fixture

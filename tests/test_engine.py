@@ -20,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flowgraph as fg
 from flowgraph import transforms
-from flowgraph.engine import workers
+from flowgraph.engine import plan, workers
 from flowgraph.simd import jit
 
 
@@ -213,6 +213,25 @@ def test_the_backward_schedule_comes_from_transpose(monkeypatch):
     monkeypatch.setattr(transforms, "transpose", without_one_branch)
     net = oracle.build("x", "y", ("x", "h", 2), ("h", "y", 3))
     assert fg.gradient(net, [[1]], [[0]])["x", "h"] == 0
+
+
+def test_small_networks_share_a_plan_only_if_nothing_but_their_gains_differs(monkeypatch):
+    def network(weight=0.5, function="tanh", **options):
+        net = oracle.build("x", "y", ("x", "s", weight), ("s", "y", function))
+        net.add_gain("x", "y", weight, **options)
+        return net
+
+    made, layout = [], plan.Layout
+    monkeypatch.setattr(plan, "Layout", lambda *given: made.append(given) or layout(*given))
+    twins = [network(weight) for weight in (0.5, -2.0, 3.0)]
+    for net in twins:
+        assert_right(net, (3,))
+    assert len(made) == 1
+    twins[0].edges["x", "s"]["tie"] = twins[0].edges["x", "y"]["tie"] = "both"
+    twins[1].add_output("s")
+    for net in *twins, network(function="logistic"), network(trainable=False):
+        assert_right(net, (3,))
+    assert len(made) == 5
 
 
 def test_a_program_is_a_snapshot_that_can_be_copied_and_given_weights():
