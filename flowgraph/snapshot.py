@@ -39,7 +39,7 @@ _plans: WeakKeyDictionary[Network, tuple[Wiring, dict[Any, Plan]]] = WeakKeyDict
 _SHARED_SIZE = 300  # nodes and branches
 
 
-@functools.lru_cache(maxsize=400)
+@functools.lru_cache(maxsize=256)
 def shared_plans(key: Hashable) -> dict[Any, Plan]:
     """Planning a small network takes longer than running it, and a search meets many twice."""
     return {}
