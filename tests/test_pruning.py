@@ -269,6 +269,7 @@ def test_the_surgeon_refuses_a_large_network_and_names_the_alternative():
         ({"x": np.zeros((0, 5)), "d": []}, "training set is empty"),
         ({"penalty": 0.1}, "penalty=0.1"),
         ({"state": [[0.0]]}, "takes no state"),
+        ({"validation": (*teacher(10), None, [[0.0]])}, "takes no state"),
         ({"sise": 3}, "argument 'sise'"),
     ],
 )

@@ -56,8 +56,8 @@ def prune(
     cost : str or Cost, optional
         By default the one that the network was trained with, or else "quadratic".
     x, d, mask, penalty, validation
-        As for `train`. Without a penalty or an optimizer, retraining keeps up the weight decay
-        that the network was trained with, as measured from its gradient.
+        As for `train`, but with no state. Without a penalty or an optimizer, retraining keeps up
+        the weight decay that the network was trained with, as measured from its gradient.
     method : {"magnitude", "skeletonization", "obd", "obs"}, optional
         Cut the smallest weights, whole hidden units, or by optimal brain damage or optimal brain
         surgeon. "obs" takes up to 5,000 free weights. The default is "obd" while the Hessian
@@ -96,7 +96,7 @@ def prune(
     """
     count = len(Snapshot.of(net).weights)
     target = _target(size, count)
-    _check_options(method, count, tolerance, epochs, options)
+    _check_options(method, count, tolerance, epochs, validation, options)
     cost = _trained_cost(net) if cost is None else cost
     job = Retraining(x, d, cost, mask, validation, penalty, options)
 
@@ -174,7 +174,7 @@ def _target(size: Any, count: int) -> int:
 
 
 def _check_options(
-    method: Any, count: int, tolerance: Any, epochs: Any, options: dict[str, Any]
+    method: Any, count: int, tolerance: Any, epochs: Any, validation: Any, options: dict[str, Any]
 ) -> None:
     if method not in (None, *METHODS):
         raise ValueError(f"method={method!r}: use one of {', '.join(METHODS)}")
@@ -183,7 +183,8 @@ def _check_options(
             f"method='obs' takes up to {MAX_WEIGHTS:,} free weights, but the network has "
             f"{count:,}: use method='obd', at least down to that size"
         )
-    if "state" in options:
+    states = validation[3:] if isinstance(validation, tuple | list) else ()
+    if "state" in options or any(state is not None for state in states):
         raise ValueError("prune takes no state, as cuts change the delays: mask the first steps")
     for name in options.keys() - inspect.signature(train).parameters.keys():
         raise TypeError(f"neither prune nor train has an argument {name!r}")
