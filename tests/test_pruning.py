@@ -214,6 +214,15 @@ def test_any_network_can_be_pruned(problem, method, epochs):
     assert pruned.cost[-1] == pytest.approx(cost, rel=1e-5, abs=1e-7)
 
 
+def test_a_cut_that_leaves_a_slow_loop_is_made_when_there_is_no_other():
+    net = oracle.build("x", "y", ("z", "y", -0.5))
+    for u, v, gain in ("x", "y", 1.0), ("y", "y", 0.999), ("y", "z", 1.0):
+        net.add_gain(u, v, gain, trainable=False)
+    pruned = fg.prune(net, [1.0, -1.0], [2.0, -2.0], size=0, epochs=0)
+    assert pruned.size == [1, 0]
+    assert fg.forward(pruned.network, [1.0]).outputs.item() == pytest.approx(1000)
+
+
 def test_a_clean_up_counts_although_it_leaves_as_many_branches():
     net = oracle.build("x", "y", (fg.BIAS, "y", 1))
     net.add_delay("unused", "y", trainable=True)

@@ -76,7 +76,7 @@ class Retraining:
         # Data is read for one wiring, and a cut changes that.
         training = self.x, self.d, self.mask
         patterns, held = read_sets(snapshot, training, self.validation, self.cost)
-        # A cut that leaves a loop barely stable must fail, or retraining would crawl.
+        # A cut that leaves a loop barely stable is a last resort, as retraining would crawl.
         return hurried(Problem(snapshot, patterns, self.cost, penalty, held), snapshot.weights)
 
     def keeping_decay(self, net: Network) -> Retraining:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from flowgraph.cleanup import simplify
 from flowgraph.network import Network
+from flowgraph.snapshot import Snapshot
 from flowgraph.structure.baseline import beats
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS, Cut, Proposal, Subject
@@ -73,9 +74,7 @@ class Search:
         method = METHODS[self.method or _affordable(stage)]
         few, trials = stage.size <= _FEW, []
         propose = method(Subject(stage.net, stage.problem))
-        for cut in _attempts(propose, count, _TRIES_AMONG_FEW if few else _TRIES):
-            if stage.problem.evaluate(cut.weights).cost == math.inf:
-                continue
+        for cut in _sound(stage, _attempts(propose, count, _TRIES_AMONG_FEW if few else _TRIES)):
             trial = self._retrained(stage, cut)
             if trial.costs[-1] <= self.limit and max(trial.costs) < math.inf:
                 trials.append(trial)
@@ -108,6 +107,23 @@ def _attempts(propose: Proposal, count: int, tries: int) -> Iterator[Cut]:
         if cut is not None and cut.places.tobytes() not in tried:
             tried.add(cut.places.tobytes())
             yield cut
+
+
+def _sound(stage: Stage, cuts: Iterator[Cut]) -> Iterator[Cut]:
+    """The cuts after which the loops settle promptly, or if there are none, settle at all.
+
+    Training can leave a loop so near the end of its patience that every cut takes it past.
+    """
+    slow, prompt = [], False
+    for cut in cuts:
+        if stage.problem.evaluate(cut.weights).cost < math.inf:
+            prompt = True
+            yield cut
+        else:
+            slow.append(cut)
+    if not prompt:
+        patient = replace(stage.problem, snapshot=Snapshot.of(stage.net))
+        yield from (cut for cut in slow if patient.evaluate(cut.weights).cost < math.inf)
 
 
 def _affordable(stage: Stage) -> str:
