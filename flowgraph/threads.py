@@ -8,7 +8,6 @@ import importlib
 import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 _chosen: int | None = None
@@ -71,13 +70,7 @@ def one_blas_thread() -> Iterator[None]:
                 libraries[len(_held) - 1].set_num_threads(_held.pop())
 
 
-@functools.cache
-def pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="flowgraph")
-
-
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-    os.register_at_fork(after_in_child=pool.cache_clear)

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from workloads import ONLINE_STEP, Workload
@@ -68,7 +69,8 @@ def peak_rate(dtype: str) -> float:
     cores = threads.available()
 
     def on_all_cores():
-        list(threads.pool().map(lambda _: kernel(memory.ctypes.data, count, 0), range(cores)))
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(lambda _: kernel(memory.ctypes.data, count, 0), range(cores)))
 
     seconds = min(timeit.repeat(on_all_cores, number=1, repeat=5))
     return cores * count * 12 * target.vector / seconds

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -104,7 +105,9 @@ class Job(NamedTuple):
         """The cost of the items from `first` to `end`."""
         if self.linked.calls_back and threading.current_thread() is threading.main_thread():
             # Ctrl-C is raised in the main thread. Inside a callback it would be lost, with a value.
-            return threads.pool().submit(self.run, vector, first, end).result()
+            # A lasting pool would not do: interrupted as it starts a thread, it blocks the exit.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(self.run, vector, first, end).result()
         space = self._borrow()
         return self._checked(self._enter(0, 0, space, vector, first, end), space)
 
