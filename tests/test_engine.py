@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tracemalloc
@@ -20,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flowgraph as fg
 from flowgraph import transforms
-from flowgraph.engine import plan, workers
+from flowgraph.engine import ordering, plan, workers
 from flowgraph.simd import jit
 
 
@@ -104,6 +103,31 @@ def test_sparse_rows_that_take_other_work_along(widths, function, loop, count, s
 def test_a_large_sparse_loop(dtype):
     net = wide_and_sparse([150, 150], "tanh", True, 0)
     assert_right(net, (19,), dtype)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sparse_loop_whose_sums_have_other_readers(seed):
+    net, rng = wide_and_sparse([45, 45], "tanh", True, seed), np.random.default_rng(seed)
+    for unit in rng.choice(45, 1 + seed, replace=False).tolist():
+        total = net.sum_of((1, unit))
+        if seed % 2:
+            net.add_gain(total, (2, unit), 0.2)
+        else:
+            net.add_nonlinear(total, ("side", unit), "arctan")
+            net.add_gain(("side", unit), (1, unit), 0.2)
+    assert_right(net, (19,))
+
+
+def test_a_loop_is_swept_along_its_links_unless_that_would_break_up_blocks():
+    rng = np.random.default_rng(0)
+    name = rng.permutation(200).tolist()
+    links = {(name[u], name[v]) for v in range(1, 200) for u in rng.integers(v, size=8)}
+    links.add((name[-1], name[0]))
+    rank = ordering.downstream(200, links)
+    assert sum(u > v for u, v in links) > 0.4 * len(links)
+    assert sum(rank[u] > rank[v] for u, v in links) < 0.1 * len(links)
+    modules = {(u, v) for u in range(40) for v in range(40) if u // 20 == v // 20}
+    assert ordering.downstream(40, modules | {(30, 5), (8, 25)}) == list(range(40))
 
 
 def test_an_infinite_slope_in_a_spare_lane_stays_out_of_the_gradient():
@@ -263,12 +287,18 @@ raise SystemExit(os.waitpid(child, 0)[1])
     assert subprocess.run([sys.executable, "-c", script], timeout=120).returncode == 0
 
 
-def test_ctrl_c_is_not_lost_in_a_function_that_is_called_back():
-    def interrupt(s, calls=[]):  # noqa: B006
-        if not calls:
-            calls.append(os.kill(os.getpid(), signal.SIGINT))
-        return s
-
-    net = fg.layered([1, 1, 1], fg.Nonlinearity("interrupt", interrupt, math.cos))
-    with pytest.raises(KeyboardInterrupt):
-        fg.forward(net, np.ones(1000))
+def test_ctrl_c_in_a_function_that_is_called_back_is_not_lost_and_lets_python_exit():
+    script = """
+import math, os, signal, numpy as np, flowgraph as fg
+def interrupt(s, calls=[]):
+    if not calls:
+        calls.append(os.kill(os.getpid(), signal.SIGINT))
+    return s
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    fg.forward(fg.layered([1, 1, 1], fg.Nonlinearity("slow", interrupt, math.cos)), np.ones(1000))
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120)
+    assert output.strip() == "interrupted"

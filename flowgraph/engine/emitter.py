@@ -10,8 +10,9 @@ from typing import Any
 from flowgraph.branches import Cofactor, Slope
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import Rule, applied, cleared, elementwise, multiplied, sparse
-from flowgraph.engine.layout import IMPULSE, Layout, Stage
+from flowgraph.engine.layout import IMPULSE, Layout
 from flowgraph.engine.operation import Op
+from flowgraph.engine.ordering import Stage
 from flowgraph.engine.store import Store, shared_runs
 from flowgraph.labelled import Given
 from flowgraph.nonlinearities import nonlinearity
@@ -48,6 +49,7 @@ class Emitter:
         self.partial: dict[int, int] = {}  # by node: the slot that has its sum so far
         self.gradient = tape is not None  # whether sparse operations take y_j·s̄_i on the way
         self.served: list[int] = []  # the edges for which they do
+        self.direction = 1  # -1 if sparse operations take their rows from the last
         self.head: int | None = None  # the last sparse operation, if it may run later ones
         self._tape_inputs = set(tape.inputs if tape else ())
         self._special = {*wiring.functions, *wiring.delays, *wiring.varying}
@@ -175,18 +177,20 @@ class Emitter:
 
     def _sparse(self, run: Stage, gains: dict[int, list[int]]) -> None:
         table, store, origin = self.table, self.store, self._origin.__getitem__
-        start = len(table)
-        for node in run:
-            table.append(len(edges := gains[node]))
-            table += map(origin, edges)
-            table += store.row(edges)
+        start, rows = len(table), [gains[node] for node in run[:: self.direction]]
+        edges = list(itertools.chain.from_iterable(rows))
+        weight = store.packed(edges)
+        for row in rows:
+            table.append(len(row))
+            table += map(origin, row)
+            if weight < 0:
+                table += map(store.position.__getitem__, row)
         gradient = 0
-        if self.gradient:
-            edges = [edge for node in run for edge in gains[node]]
-            if not any(map(store.owner.__getitem__, edges)):
-                gradient = 4 if len(edges) >= _LONG_ROW * len(run) else 1
-                self.served += edges
-        self._emit(sparse, (gradient,), run, self.layout.slot[run[0]], 0, start)
+        if self.gradient and not any(map(store.owner.__getitem__, edges)):
+            gradient = 4 if len(edges) >= _LONG_ROW * len(run) else 1
+            self.served += edges
+        fields = self.layout.slot[run[0]], 0, start, self.direction, weight
+        self._emit(sparse, (weight >= 0, gradient), run, *fields)
         self.head = len(self.ops) - 1
 
     def _dense(self, run: Stage, gains: dict[int, list[int]]) -> None:

@@ -104,31 +104,41 @@ def start(c: Call, adds: bool, row: Value, first: Value | int, width: int) -> Va
 
 
 @kernel
-def sparse(c: Call, adds: bool, gradient: int, *then: tuple[Any, ...]) -> None:
+def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, ...]) -> None:
     """target = Σ weight·source. Per row, the table has a length, then sources and positions.
+
+    If the weights are `packed`, they lie in order from `weight`, and the table has no positions.
+    The rows are taken from the first if `extra` is 1, and from the last if it is -1.
 
     Fetching the sources takes most of the time, so other work is done while they arrive. With
     `gradient`, that is g += y_j·s̄_i for so many gains at a time, with the y_j on the tape from
     slot `source`. `then` lists the kernels of the body, each of which works on the targets of
     the operation before it.
     """
-    op, at = c.op, Variable(0)
+    op, at, weight = c.op, Variable(0), Variable(c.op.weight)
+
+    def taken(k: Value) -> Value:
+        return (op.extra > 0).where(k, op.count - 1 - k)
 
     def summed(row: Value) -> Value:
         total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
         length, sources = op.table[at.value], op.table + at.value + 1
         for first, size in blocks(length, (gradient, 1) if gradient > 1 else (1,)):
             signals = [c.slot(sources[first + k]).load(c.lanes) for k in range(size)]
-            positions = [sources[length + first + k] for k in range(size)]
+            positions = [
+                weight.value + first + k if packed else sources[length + first + k]
+                for k in range(size)
+            ]
             for signal, position in zip(signals, positions):
                 total.value = signal.fma(c.w[position], total.value)
             if gradient:
                 _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals])
-        at.value += 1 + 2 * length
+        at.value += 1 + (length if packed else 2 * length)
+        weight.value += length
         return total.value
 
     if c.lanes == 1 or not then:
-        for row in loop(op.count):
+        for row in map(taken, loop(op.count)):
             c.slot(op.target + row).store(summed(row))
         if then:
             run(c.record + FIELDS, op.body, *c.arguments)
@@ -136,12 +146,12 @@ def sparse(c: Call, adds: bool, gradient: int, *then: tuple[Any, ...]) -> None:
     # The body lags by a row, so that it never waits for its operand.
     with _chained(c, then) as finish:
         latest = Variable(c.frame.zeros(c.lanes))
-        for row in loop(op.count + 1):
+        for k in loop(op.count + 1):
             before = latest.value
-            with when(row < op.count):
-                latest.value = summed(row)
-            with when(row > 0):
-                finish(before, (row - 1) * c.lanes)
+            with when(k < op.count):
+                latest.value = summed(taken(k))
+            with when(k > 0):
+                finish(before, taken(k - 1) * c.lanes)
 
 
 @contextmanager
@@ -158,8 +168,9 @@ def _chained(c: Call, then: Sequence[tuple[Any, ...]]) -> Iterator[Callable[[Val
             )
 
         def finish(value: Value, at: Value) -> None:
-            for call, step, (function, *_) in zip(calls, steps, then):
-                if function is not advance:  # which is alone in reading its source
+            for k, (call, step) in enumerate(zip(calls, steps)):
+                # What only leads up to a loop's next states is read by nothing else.
+                if all(function is not advance for function, *_ in then[k:]):
                     (call.slot(call.op.target) + at).store(value)
                 value = step(value, at)
             (c.slot(calls[-1].op.target) + at).store(value)

@@ -7,17 +7,16 @@ per lane. The backpropagation network uses the same slots, and the same stages i
 from __future__ import annotations
 
 import enum
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from flowgraph.wiring import Wiring, components, is_loop
+from flowgraph.engine.ordering import Stage, downstream, levels
+from flowgraph.wiring import Wiring
 
 ALIVE = 0  # 1 in the lanes that hold a pattern, and 0 in the rest
 IMPULSE = 1  # 1 at the first step: a delay's initial value is a gain from here
-
-Stage = list[int]
-"""Nodes that do not depend on each other."""
 
 
 @dataclass
@@ -57,9 +56,9 @@ class Layout:
             self._kind[wiring.sources[edge]] = self._kind[wiring.targets[edge]] = function.name
         for node in wiring.products:
             self._kind[node] = f"\U0010ffff{self._kind[node]}"  # after all the sums
-        levels, loops = _levels(len(wiring.nodes), *wiring.instantaneous)
+        stages, loops = levels(len(wiring.nodes), *wiring.instantaneous)
         self.loops = {nodes[0]: self._loop(nodes) for level in loops for nodes in level}
-        roots = set(levels[0] if levels else ())  # they depend on nothing within a step
+        roots = set(stages[0] if stages else ())  # they depend on nothing within a step
         self._shares = self._in_place(roots.union(kept))
         self.overwritten = set(self._shares.values())
 
@@ -67,7 +66,7 @@ class Layout:
         delayed = roots.intersection(wiring.targets[edge] for edge in wiring.delays)
         delayed.difference_update(wiring.inputs)
         self._place([*sorted(wiring.biases), *(node for node in wiring.inputs if node in roots)])
-        for stage, looped in zip(levels, loops):
+        for stage, looped in zip(stages, loops):
             self._place(self._grouped(set(stage) - delayed if delayed else stage), vector)
             self.stages.append(stage)
             for nodes in looped:
@@ -75,7 +74,7 @@ class Layout:
         if delayed:
             self.reserve(-self.size % vector)
             self._place_delayed(delayed)
-        for stage in levels:
+        for stage in stages:
             stage.sort(key=self.slot.__getitem__)
         self.given = {edge: self.reserve(1) for edge in wiring.varying}
 
@@ -136,16 +135,30 @@ class Layout:
             rest = sorted(set(nodes) - states)
             number = {node: k for k, node in enumerate(rest)}
             links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
-            stages, cycles = _levels(len(rest), [u for u, _ in links], [v for _, v in links])
+            stages, cycles = levels(len(rest), [u for u, _ in links], [v for _, v in links])
             if not any(cycles):
-                first = self._grouped(states)
-                others = [self._grouped(rest[k] for k in stage) for stage in stages]
-                return Loop(nodes, first, others, self._blocks(first, others))
+                break
             states.update(rest[k] for level in cycles for cycle in level for k in cycle)
+        first, *others = self._swept(sorted(states), [sorted(rest[k] for k in s) for s in stages])
+        return Loop(nodes, first, others, self._blocks(first, others))
+
+    def _swept(self, states: Stage, stages: list[Stage]) -> list[Stage]:
+        """A loop's states and its other stages, each in the order that a sweep should take."""
+        before, members = self._wiring.before, set[int]().union(*stages)
+        own = {node: k for k, node in enumerate(states)}
+        fed = dict(own)  # for each node, the number of a state that it leads to
+        for node in itertools.chain(states, *stages[::-1]):
+            fed |= dict.fromkeys(members.intersection(before[node]), fed[node])
+        links = {(own[u], k) for node, k in fed.items() for u in before[node] if u in own}
+        rank = downstream(len(states), links)
+        return [
+            sorted(stage, key=lambda node: (self._kind[node], rank[fed[node]]))
+            for stage in (states, *stages)
+        ]
 
     def _blocks(self, states: Stage, stages: list[Stage]) -> list[tuple[Stage, list[Stage]]]:
         """Up to twelve parts that can be updated in turn, if no other node feeds two of them."""
-        size = max(12, -(-len(states) // 72) * 6)
+        size = 12 if len(states) <= 36 else -(-len(states) // 72) * 6
         block = {node: k // size for k, node in enumerate(states)}
         members = {node for stage in stages for node in stage}
         for stage in states, *stages[::-1]:
@@ -167,45 +180,3 @@ class Layout:
         loop.drive = self.reserve(len(loop.nodes))
         loop.scratch = self.reserve(REPORT_SLOTS + SCRATCH_PER_STATE * len(loop.states))
         return loop
-
-
-def _levels(
-    count: int, sources: list[int], targets: list[int]
-) -> tuple[list[Stage], list[list[list[int]]]]:
-    """By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
-    after: list[list[int]] = [[] for _ in range(count)]
-    waiting = [0] * count
-    for u, v in zip(sources, targets):
-        after[u].append(v)
-        waiting[v] += 1
-    stages: list[Stage] = []
-    stage = [node for node in range(count) if not waiting[node]]
-    while stage:
-        stages.append(stage)
-        stage = []
-        for u in stages[-1]:
-            for v in after[u]:
-                waiting[v] -= 1
-                if not waiting[v]:
-                    stage.append(v)
-    cycles: list[list[list[int]]] = [[] for _ in stages]
-    if not any(waiting):
-        return stages, cycles
-
-    # Some nodes are on a cycle, or behind one.
-    depth = {node: level for level, stage in enumerate(stages) for node in stage}
-    before: dict[int, list[int]] = {node: [] for node in range(count) if waiting[node]}
-    for u, v in zip(sources, targets):
-        if v in before:
-            before[v].append(u)
-    for part in components({v: [u for u in before[v] if u in before] for v in before}):
-        level = 1 + max(depth.get(u, -1) for v in part for u in before[v])
-        if level == len(stages):
-            stages.append([])
-            cycles.append([])
-        if is_loop(part, before):
-            cycles[level].append(part)
-        else:
-            stages[level] += part
-        depth |= dict.fromkeys(part, level)
-    return stages, cycles

@@ -92,10 +92,14 @@ class Schedule(Emitter):
         self.ops.insert(start, head)
 
     def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:
-        """The sweep again, but with each block of states updated as soon as it is computed."""
+        """The sweep again, but with each block of states updated as soon as it is computed.
+
+        The backpropagation network takes the blocks in reverse, and so converges at the same rate.
+        """
         store, self.head = self.store, None
         self.store = Filled(store.position, store.owner)
-        for states, others in loop.blocks:
+        self.direction = -1 if self.tape else 1
+        for states, others in loop.blocks[:: self.direction]:
             for stage in [states] if self.tape else [*others, states]:
                 self.stage(stage, inner)
             y, f = self.layout.slot[states[0]], self.write[states[0]]
@@ -104,4 +108,4 @@ class Schedule(Emitter):
                 self.fuse()
             for stage in others[::-1] if self.tape else ():
                 self.stage(stage, inner)
-        self.store = store
+        self.store, self.direction = store, 1

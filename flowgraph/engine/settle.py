@@ -18,6 +18,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from flowgraph.engine.kernels import Largest
 from flowgraph.engine.layout import ALIVE, REPORT_SLOTS, SCRATCH_PER_STATE, Report
@@ -35,6 +36,7 @@ _USUAL_GAIN = 4.0  # assumed until the gain is measured
 _DECAY = 1e-3  # how far a disturbance must shrink
 _HALVING = 8  # whole steps must halve the residual this often
 _OVERSHOOT = 1.25  # and forward they must never raise it further than this above the first
+_MANY = 32  # states; among so many, some change is large by chance, so twice the first is allowed
 _TURN = 0.3  # the most that dy/dt may change in one of Heun's steps, as a share of itself
 _PATIENCE = 4000  # Heun's steps without a gain of one percent
 
@@ -94,7 +96,7 @@ class _Loop:
     # Whole steps
 
     def contract(
-        self, lanes: Value, step: Callable[[Value], tuple[Value, Value]], overshoot: float
+        self, lanes: Value, step: Callable[[Value], tuple[Value, Value]], overshoot: Any
     ) -> tuple[Value, Value]:
         """Repeat `step`, which gives a distance and whether it is done, while that shrinks.
 
@@ -114,7 +116,7 @@ class _Loop:
             active.value &= ~finished & (waited.value < _HALVING) & (distance <= ceiling.value)
         return done.value, steps.value
 
-    def iterate(self, lanes: Value, gain: Value, overshoot: float) -> Value:
+    def iterate(self, lanes: Value, gain: Value, overshoot: Any) -> Value:
         def step(active: Value) -> tuple[Value, Value]:
             self.report[Report.ACTIVE].store(active.where(self.zero + 1, 0.0))
             for slot in Report.RESIDUAL, Report.SIZE:
@@ -268,7 +270,8 @@ def settle(c: Call, forward: bool) -> Value:
     loop_.copy(loop_.y, None, zero.equals(0))
     if not forward:
         loop_.sweep()  # backward, a whole step starts from the signals that the last one left
-    settled = loop_.iterate(alive, gain.value, _OVERSHOOT if forward else math.inf)
+    overshoot = zero.constant(loop_.op.count < _MANY).where(zero + _OVERSHOOT, 2.0)
+    settled = loop_.iterate(alive, gain.value, overshoot if forward else math.inf)
     if forward:
         settled, gain.value = loop_.probe(settled)
         again = settled & ~(loop_.close(gain.value) & loop_.precise(gain.value))

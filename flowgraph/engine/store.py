@@ -11,6 +11,7 @@ from flowgraph.engine.operation import Op
 from flowgraph.wiring import Wiring
 
 _SMALLEST_BLOCK = 12  # gains
+_SHORTEST_PACKED = 16  # gains; fewer lie in order by chance, and are not worth compiling a kernel
 
 
 class Store:
@@ -31,12 +32,13 @@ class Store:
         """
         return {slots[edge]: edge for edge in edges}
 
-    def row(self, edges: Sequence[int]) -> Iterable[int]:
-        places = range(self.size, self.size + len(edges))
-        for place, edge in enumerate(edges, self.size):
-            self.position[edge] = place
-        self.size = places.stop
-        return places
+    def packed(self, edges: list[int]) -> int:
+        """The position from which these edges' weights lie in order, or -1 if they do not."""
+        first, position = self.size, self.position
+        for place, edge in enumerate(edges, first):
+            position[edge] = place
+        self.size += len(edges)
+        return first
 
     def block(self, edges: list[list[int]]) -> tuple[int, int, int]:
         """The first position of a block, and the steps to the next target and the next source."""
@@ -78,8 +80,10 @@ class Filled(Store):
         owner = self.owner
         return {owner[edge] * span + slots[edge]: edge for edge in edges if owner[edge]}
 
-    def row(self, edges: Sequence[int]) -> Iterable[int]:
-        return map(self.position.__getitem__, edges)
+    def packed(self, edges: list[int]) -> int:
+        first = self.position[edges[0]]
+        ordered = all(self.position[edge] == k for k, edge in enumerate(edges, first))
+        return first if ordered and len(edges) >= _SHORTEST_PACKED else -1
 
     def block(self, edges: list[list[int]]) -> tuple[int, int, int]:
         first = self.position[edges[0][0]]
