@@ -128,10 +128,11 @@ def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value]]:
     span = c.t.vector if lanes == 1 else min(c.t.vector, REGISTERS // 4)
     for first, size in blocks(rows.nodes, (4, 1) if lanes == 1 else (3, 2, 1)):
         own = rows.signals + rows.step * step + first * lanes
+        factors = [own[r] for r in range(size)]
         for column in loop(columns.nodes, span):
             others = columns.signals + columns.step * step + column * lanes
             if lanes == 1:
-                values = [others.load(span) * own[r] for r in range(size)]
+                values = [others.load(span) * factor for factor in factors]
             else:
                 values = _dot_products(c, own, size, others, span)
             for r, value in enumerate(values):
