@@ -24,7 +24,6 @@ Node = Hashable
 Edge = tuple[Node, Node]
 Attributes = Mapping[str, Any]
 Kind = Literal["gain", "nonlinear", "delay"]
-_KINDS: dict[str, Kind] = {"weight": "gain", "function": "nonlinear", "delay": "delay"}
 
 
 class _Bias(enum.Enum):
@@ -46,14 +45,14 @@ def is_bias(node: Node, attributes: Attributes) -> bool:
     return bool(attributes.get("bias", node is BIAS))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Symbol:
     """A gain that depends on the signals of a network that has not been run."""
 
     time_reversed: bool = field(default=False, kw_only=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Slope(Symbol):
     """S'(s), for the nonlinear branch from `source` to `target`."""
 
@@ -65,7 +64,7 @@ class Slope(Symbol):
         return self.function.slope(_signal(signals, self.source))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Cofactor(Symbol):
     """The product of a product node's other factors."""
 
@@ -118,14 +117,14 @@ def finite(value: Any, what: str, u: Node, v: Node) -> float:
 
 def checked_gain(gain: Any, u: Node, v: Node) -> Any:
     """A gain as a float, an exact value, a symbol, or a new array of values per pattern or step."""
+    if (type(gain) is float and gain - gain == 0) or isinstance(gain, Symbol):
+        return gain
     if isinstance(gain, float):
         return finite(float(gain), "weight", u, v)
     if isinstance(gain, Fraction) or hasattr(gain, "free_symbols"):  # the second is sympy's
         return gain
     if not varies(gain):
         return finite(gain, "weight", u, v)
-    if isinstance(gain, Symbol):
-        return gain
     if gain.dtype.kind not in "biuf" or not np.isfinite(gain).all():
         raise NetworkError(
             f"the gain of branch {u!r} -> {v!r} holds values that are not finite real numbers"
@@ -142,19 +141,19 @@ def checked_function(function: Any, u: Node, v: Node) -> Nonlinearity:
 
 def kind(u: Node, v: Node, branch: Attributes) -> Kind:
     """Say whether the edge from u to v is a gain, a nonlinearity or a delay."""
-    keys = [key for key in _KINDS if key in branch]
-    if len(keys) != 1:
-        found = " and ".join(keys) or "none"
+    gain, nonlinear, delay = "weight" in branch, "function" in branch, "delay" in branch
+    if gain + nonlinear + delay != 1:
+        found = " and ".join(k for k in ("weight", "function", "delay") if k in branch) or "none"
         raise NetworkError(
             f"branch {u!r} -> {v!r} needs exactly one of the attributes weight, function and "
             f"delay, but has {found}: add it with add_gain, add_nonlinear or add_delay"
         )
-    if keys == ["delay"] and not (isinstance(branch["delay"], Real) and branch["delay"] == 1):
+    if delay and not (isinstance(branch["delay"], Real) and branch["delay"] == 1):
         raise NetworkError(
             f"branch {u!r} -> {v!r} has delay={branch['delay']!r}, but a delay is one step: "
             "use connect(..., delay=k) for more"
         )
-    return _KINDS[keys[0]]
+    return "gain" if gain else "nonlinear" if nonlinear else "delay"
 
 
 def refuse_second(u: Node, v: Node) -> NoReturn:

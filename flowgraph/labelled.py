@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, Self
 
 from flowgraph.branches import Node, Symbol
@@ -21,28 +20,37 @@ class Given(Symbol):
 
 
 class Draft(Network):
-    """A network that is only read. It is a list of branches until a neighbour is asked for.
+    """A network that is only read. It is flat lists until a neighbour is asked for.
 
-    In a large graph, copying attributes and filing the branches by node are most of the cost of a
-    transformation.
+    In a large graph, the attributes of the branches and their filing by node are most of the cost
+    of a transformation. So a plain gain is kept as its number alone.
     """
 
-    _branches: list[tuple[Node, Node, dict[str, Any]]]
+    sources: list[Any]
+    targets: list[Any]
+    _values: list[Any]
 
     @classmethod
     def assemble(cls, graph: Any, nodes: Any, edges: Any) -> Self:
         net = cls(**graph)
         del net._adj, net._pred
         net._node.update(nodes)
-        net._branches = list(edges)
+        net.sources, net.targets, net._values = sources, targets, values = [], [], []
+        for u, v, branch in edges:
+            sources.append(u)
+            targets.append(v)
+            values.append(branch.get("weight", branch) if len(branch) == 1 else branch)
         return net
 
+    def attributes(self) -> Iterator[dict[str, Any]]:
+        return (value if type(value) is dict else {"weight": value} for value in self._values)
+
     def branches(self) -> Iterator[tuple[Node, Node, dict[str, Any]]]:
-        return iter(self._branches)
+        return zip(self.sources, self.targets, self.attributes())
 
     @cached_property
     def _filed(self) -> Network:
-        return Network.assemble({}, self._node.items(), self._branches)
+        return Network.assemble({}, self._node.items(), self.branches())
 
     _adj = cached_property(lambda self: self._filed._adj)
     _pred = cached_property(lambda self: self._filed._pred)
@@ -51,8 +59,8 @@ class Draft(Network):
 
 def read_numbered(net: Network) -> tuple[Wiring, Gains]:
     """As `read`, for a network whose nodes are named by their numbers."""
-    triples = list(net.branches())
-    return from_lists(net, *(list(map(itemgetter(k), triples)) for k in range(3)))
+    draft = net if isinstance(net, Draft) else Draft.assemble({}, (), net.branches())
+    return from_lists(net, draft.sources, draft.targets, draft.attributes())
 
 
 def labelled(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Network) -> Network:
@@ -61,18 +69,18 @@ def labelled(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Netwo
     The labels come through `linearize` and `transpose`, and say which weight each branch of the
     result has. So that result need not be made again when the weights change.
     """
-    marks: list[dict[str, Any]] = [{} for _ in wiring.nodes]
-    for key, nodes in (
-        ("bias", wiring.biases),
-        ("product", wiring.products),
-        ("lags", wiring.lagging),
-    ):
+    marks: list[dict[str, Any]] = [{}] * len(wiring.nodes)
+    lags = {"lags": True}
+    for node in wiring.lagging:
+        marks[node] = lags
+    for key, nodes in ("bias", wiring.biases), ("product", wiring.products):
         for node in nodes:
-            marks[node][key] = True
+            marks[node] = marks[node] | {key: True}
     for side, ports in ("input", wiring.inputs), ("output", outputs):
         for place, node in enumerate(ports):
-            marks[node][side] = place
-    special: dict[int, Any] = {edge: {"function": f} for edge, f in wiring.functions.items()}
+            marks[node] = marks[node] | {side: place}
+    nonlinear = {function: {"function": function} for function in wiring.functions.values()}
+    special: dict[int, Any] = {edge: nonlinear[f] for edge, f in wiring.functions.items()}
     special |= {edge: {"delay": 1} for edge in wiring.delays}
     special |= {edge: {"weight": Given(edge)} for edge in wiring.varying}
     special |= {edge: {"weight": 1.0} for node in wiring.products for edge in wiring.incoming[node]}

@@ -122,12 +122,12 @@ class Network(nx.DiGraph):
         """
         total = (name, "sum")
         self._check_branch(total, name)
-        if total in self or (name in self and self.pred[name]):
+        if total in self._node or self._pred.get(name):
             raise NetworkError(f"{name!r} is already in use: give the unit another name")
         branches.checked_function(function, total, name)
         if bias is not None:
-            self.add_gain(BIAS, total, bias)
-        self.add_nonlinear(total, name, function)
+            self._add_branch(BIAS, total, {"weight": branches.checked_gain(bias, BIAS, total)})
+        self._add_branch(total, name, {"function": function})
 
     def sum_of(self, unit: Node) -> Node:
         """The node before a unit's nonlinearity. Any other node is its own sum."""
@@ -156,28 +156,24 @@ class Network(nx.DiGraph):
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
         check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
-        lines = [self._delay_line(node, delay) for node in sources]
-        if weight is None and tie is not None:
-            weight = self._tied_weight(tie)
-        gains: dict[Edge, dict[str, Any]] = {}
+        starts = [self._delayed(node, delay) for node in sources]
         for v in sums:
             self._check_target(v)
-            before = self._pred[v]
-            for line in lines:
-                u, value = line[-1], weight
-                if u in before or (u, v) in gains:
-                    refuse_second(u, v)
-                if value is None:
-                    value = self._draw(len(gains)) / math.sqrt(len(before) + len(lines))
-                    weight = None if tie is None else value
-                gains[u, v] = self._gain(u, v, value, trainable, tie)
-        for line in lines if delay else ():
-            for u, v in itertools.pairwise(line):
+        self._refuse_repeats(starts, sums)
+        if weight is None and tie is not None:
+            weight = self._tied_weight(tie)
+        draws = self._drawn(sums, len(starts))
+        first = next(draws, None) if weight is None else weight
+        rest = draws if weight is None and tie is None else itertools.repeat(first)
+        gain = self._gain(starts[0], sums[0], first, trainable, tie) if starts and sums else {}
+        for source in sources if delay else ():
+            for u, v in itertools.pairwise(_delay_line(source, delay)):
                 if v not in self:
                     self.add_delay(u, v)
-        for (u, v), gain in gains.items():
+        for (v, u), value in zip(itertools.product(sums, starts), itertools.chain([first], rest)):
+            gain["weight"] = branches.checked_gain(value, u, v)
             self._add_branch(u, v, gain)
-        self.graph["draws"] = self.graph.get("draws", 0) + len(gains)
+        self.graph["draws"] = self.graph.get("draws", 0) + len(starts) * len(sums)
 
     # Weights
 
@@ -298,6 +294,16 @@ class Network(nx.DiGraph):
                 f"{v!r} is a product node, which takes only its factors: add into one of them"
             )
 
+    def _refuse_repeats(self, starts: list[Node], sums: list[Node]) -> None:
+        """Refuse to link every start to every sum, if that gives some pair a second branch."""
+        twice = len(set(starts)) < len(starts) or len(set(sums)) < len(sums)
+        if twice or not all(self._pred[v].keys().isdisjoint(starts) for v in sums):
+            seen = set[Edge]()
+            for v, u in itertools.product(sums, starts):
+                if u in self._pred[v] or (u, v) in seen:
+                    refuse_second(u, v)
+                seen.add((u, v))
+
     def _check_branch(self, u: Node, v: Node) -> None:
         check_name(u)
         self._check_target(v)
@@ -341,22 +347,26 @@ class Network(nx.DiGraph):
             del self._ties
         return self.edges[self._ties[tie]].get("weight") if tie in self._ties else None
 
-    def _delay_line(self, source: Node, delay: int) -> list[Node]:
-        """The nodes that hold `source` now, one step ago, and so on up to `delay`."""
+    def _delayed(self, source: Node, delay: int) -> Node:
+        """The node that holds `source` as it was `delay` steps ago, or is free to."""
         if source is not BIAS:
             require_node(self, source)
-        if not delay:
-            return [source]
-        line = [source, *((source, "delay", k) for k in range(1, delay + 1))]
-        for u, v in itertools.pairwise(line):
+        v = source
+        for u, v in itertools.pairwise(_delay_line(source, delay)) if delay else ():
             if v in self and ("delay" not in self._pred[v].get(u, ()) or len(self._pred[v]) > 1):
                 raise NetworkError(f"the delay line of {source!r} needs the name {v!r}: free it")
-        return line
+        return v
 
-    def _draw(self, offset: int) -> float:
-        """A number in ±1 from the seed and a count, so that a copy shares no generator."""
-        key = f"{self.graph.get('seed', 0)} {self.graph.get('draws', 0) + offset}"
-        return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest()) / 2**63 - 1
+    def _drawn(self, sums: list[Node], count: int) -> Iterator[float]:
+        """Weights for `count` more links to each sum. A copy shares no generator, as a seed and
+        the number of earlier draws decide them.
+        """
+        seed, first = self.graph.get("seed", 0), self.graph.get("draws", 0)
+        for k, v in enumerate(sums):
+            root = math.sqrt(len(self._pred[v]) + count)
+            for draw in range(first + k * count, first + (k + 1) * count):
+                digest = hashlib.blake2b(f"{seed} {draw}".encode(), digest_size=8).digest()
+                yield (int.from_bytes(digest) / 2**63 - 1) / root
 
     # These two spare the builders a scan of the graph per call.
 
@@ -368,6 +378,11 @@ class Network(nx.DiGraph):
     def _last_port(self) -> int:
         marks = self._node.values()
         return max((m.get(side, -1) for m in marks for side in ("input", "output")), default=-1)
+
+
+def _delay_line(source: Node, delay: int) -> list[Node]:
+    """The nodes that hold `source` now, one step ago, and so on up to `delay`."""
+    return [source, *((source, "delay", k) for k in range(1, delay + 1))]
 
 
 def require_network(net: object) -> None:

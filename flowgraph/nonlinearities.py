@@ -83,20 +83,28 @@ def unknown(s: float) -> float:
     return math.nan
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Builtin(Nonlinearity):
-    """A nonlinearity given by formulas. With `slope_at_output`, the engine need not keep s."""
+    """A nonlinearity given by formulas. With `slope_at_output`, the engine need not keep s.
+
+    There is one object for each name, so it compares and hashes by identity, which is quick.
+    """
 
     slope_at_output: el.Formula | None = None
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return nonlinearity, (self.name,)
 
     def differentiated(self) -> Nonlinearity:
-        name = f"{self.name}'"
-        return Builtin(
-            name, self.derivative, el.Formula(f"{name}_slope", dual.derivative(self.derivative))
-        )
+        return _differentiated(self)
+
+
+@functools.cache
+def _differentiated(function: Builtin) -> Builtin:
+    name, slope = f"{function.name}'", function.derivative
+    return Builtin(name, slope, el.Formula(f"{name}_slope", dual.derivative(slope)))
 
 
 NONLINEARITIES: dict[str, Builtin] = {}

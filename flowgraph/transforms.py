@@ -4,7 +4,7 @@ The backpropagation network of `net` is `transpose(linearize(net, signals))` (se
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,18 +57,21 @@ def linearize(net: Network, signals: Mapping[Node, np.ndarray] | None = None) ->
     def fixed(gain: Slope | Cofactor) -> Branch:
         return {"weight": gain if signals is None else gain.at(signals), "trainable": False}
 
-    edges = []
-    for u, v, branch in net.branches():
-        if "function" in branch and kind(u, v, branch) == "nonlinear":
-            function = checked_function(branch["function"], u, v)
-            branch = fixed(Slope(function, u, v)) | {"slope_of": function}
-            nodes[v]["lags"] = True  # the unit keeps its RC dynamics (section C1.2.8.1)
-        elif "delay" in branch and kind(u, v, branch) == "delay":
-            branch = {"delay": 1, "initial": 0.0}
-        elif v in products:
-            branch = fixed(Cofactor(tuple(other for other in net.pred[v] if other != u)))
-        edges.append((u, v, branch))
-    return net.assemble(net.graph, nodes.items(), edges)
+    def edges() -> Iterator[tuple[Node, Node, Branch]]:
+        for u, v, branch in net.branches():
+            if "function" in branch and kind(u, v, branch) == "nonlinear":
+                function = checked_function(branch["function"], u, v)
+                branch = fixed(Slope(function, u, v)) | {"slope_of": function}
+            elif "delay" in branch and kind(u, v, branch) == "delay":
+                branch = {"delay": 1, "initial": 0.0}
+            elif v in products:
+                branch = fixed(Cofactor(tuple(other for other in net.pred[v] if other != u)))
+            yield u, v, branch
+
+    for _, v, branch in net.branches():
+        if "function" in branch and not nodes[v].get("lags"):
+            nodes[v] = nodes[v] | {"lags": True}  # it keeps its RC dynamics (section C1.2.8.1)
+    return net.assemble(net.graph, nodes.items(), edges())
 
 
 def transpose(net: Network) -> Network:
@@ -87,13 +90,11 @@ def transpose(net: Network) -> Network:
     (['y'], [('y', 'x', {'weight': 2.0})], ['x'])
     """
     require_linear(net, "can be transposed", from_rest=True)
-    nodes = {node: _ports_swapped(marks) for node, marks in net.nodes.data()}
-    sequential, edges = net.sequential, []
-    for u, v, branch in net.branches():
-        if sequential and varies(branch.get("weight")):
-            branch = branch | {"weight": reverse_time(branch["weight"])}
-        edges.append((v, u, branch))
-    back = net.assemble(net.graph, nodes.items(), edges)
+    nodes = ((node, _ports_swapped(marks)) for node, marks in net.nodes.data())
+    edges = ((v, u, branch) for u, v, branch in net.branches())
+    if net.sequential:
+        edges = ((u, v, _backward_in_time(branch)) for u, v, branch in edges)
+    back = net.assemble(net.graph, nodes, edges)
     if not back.graph.pop("transposed", False):
         back.graph["transposed"] = True
     return back
@@ -143,15 +144,22 @@ def unroll(net: Network, steps: int) -> Network:
     return flat
 
 
+def _backward_in_time(branch: Branch) -> Branch:
+    gain = branch.get("weight")
+    return branch | {"weight": reverse_time(branch["weight"])} if varies(gain) else branch
+
+
 def _ports_swapped(marks: dict[str, Any]) -> dict[str, Any]:
+    if "input" not in marks and "output" not in marks:
+        return marks
     swap = {"input": "output", "output": "input"}
     return {swap.get(key, key): mark for key, mark in marks.items()}
 
 
 def _plain_sum(node: Node, marks: dict[str, Any]) -> dict[str, Any]:
-    plain = marks | {"bias": False} if is_bias(node, marks) else marks.copy()
-    plain.pop("product", None)
-    return plain
+    if "product" in marks:
+        marks = {key: mark for key, mark in marks.items() if key != "product"}
+    return marks | {"bias": False} if is_bias(node, marks) else marks
 
 
 def _without_ports(net: Network, node: Node) -> dict[str, Any]:

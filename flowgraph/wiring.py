@@ -153,29 +153,28 @@ def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
         net,
         [u for u, after in zip(map(number.__getitem__, starts), adjacency) for _ in after],
         list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
-        [branch for after in adjacency for branch in after.values()],
+        (branch for after in adjacency for branch in after.values()),
     )
 
 
 def from_lists(
-    net: nx.DiGraph, sources: list[int], targets: list[int], edges: list[Attributes]
+    net: nx.DiGraph, sources: list[int], targets: list[int], edges: Iterable[Attributes]
 ) -> tuple[Wiring, Gains]:
     """As `read`, given the numbers of each branch's ends, and its attributes."""
-    marked = [
-        (k, node, marks)
-        for k, (node, marks) in enumerate(net.nodes.data())
-        if marks or node is branches.BIAS
-    ]
-    wiring = Wiring(
-        nodes=list(net),
-        sources=sources,
-        targets=targets,
-        inputs=ports([(k, marks) for k, _, marks in marked], "input"),
-        outputs=ports([(k, marks) for k, _, marks in marked], "output"),
-        biases={k for k, node, marks in marked if branches.is_bias(node, marks)},
-        products={k for k, _, marks in marked if marks.get("product")},
-        lagging={k for k, _, marks in marked if marks.get("lags")},
-    )
+    wiring = Wiring(list(net), sources, targets, [], [], set(), set(), set(), {}, {}, {}, set(), {})
+    marked = []
+    for k, (node, marks) in enumerate(net._node.items()):
+        if marks or node is branches.BIAS:
+            if "input" in marks or "output" in marks:
+                marked.append((k, marks))
+            if branches.is_bias(node, marks):
+                wiring.biases.add(k)
+            if marks.get("product"):
+                wiring.products.add(k)
+            if marks.get("lags"):
+                wiring.lagging.add(k)
+    wiring.inputs, wiring.outputs = ports(marked, "input"), ports(marked, "output")
+    edges = list(edges) if wiring.products else edges
     values = []
     arrays: dict[int, np.ndarray] = {}
     tied: dict[Hashable, int] = {}
@@ -197,7 +196,7 @@ def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hasha
     if len(branch) == 1 and type(name := branch.get("function")) is str and name in NONLINEARITIES:
         wiring.functions[edge] = NONLINEARITIES[name]
         return 0.0
-    u, v = wiring.edge(edge)
+    u, v = wiring.nodes[wiring.sources[edge]], wiring.nodes[wiring.targets[edge]]
     match branches.kind(u, v, branch):
         case "nonlinear":
             wiring.functions[edge] = branches.checked_function(branch["function"], u, v)
@@ -225,8 +224,8 @@ def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hasha
     return branches.finite(gain, "weight", u, v)
 
 
-def _check_nodes(wiring: Wiring, edges: list[Attributes]) -> None:
-    for node in wiring.biases.intersection(wiring.targets + wiring.inputs):
+def _check_nodes(wiring: Wiring, edges: Any) -> None:
+    for node in wiring.biases.intersection(itertools.chain(wiring.targets, wiring.inputs)):
         name = wiring.nodes[node]
         raise NetworkError(f"{name!r} is fixed at 1: remove the branch or input that feeds it")
     for node in wiring.products:

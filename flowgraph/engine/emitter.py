@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from array import array
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
@@ -11,7 +12,7 @@ from flowgraph.branches import Cofactor, Slope
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import Rule, applied, cleared, elementwise, multiplied, sparse
 from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.operation import Op
+from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.ordering import Stage
 from flowgraph.engine.store import Store, shared_runs
 from flowgraph.labelled import Given
@@ -20,6 +21,7 @@ from flowgraph.simd.mapping import reference
 from flowgraph.wiring import Wiring
 
 _IDENTITY = reference(nonlinearity("identity").function)
+_ZEROS = Op(None)[Op._fields.index("source") :]
 _SMALLEST_SEARCHED = 16  # the gains in a stage
 _SHORTEST_FUSED = 8  # rows
 _LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branches than it saves
@@ -43,12 +45,11 @@ class Emitter:
     ) -> None:
         self.wiring, self.layout, self.store = wiring, layout, store
         self.size, self.tape = size, tape
-        self.ops: list[Op] = []
-        self.table: list[int] = []
+        self.ops = Code()
         self.write = list(layout.slot)  # by node: the slot that its sum goes to
         self.partial: dict[int, int] = {}  # by node: the slot that has its sum so far
         self.gradient = tape is not None  # whether sparse operations take y_j·s̄_i on the way
-        self.served: list[int] = []  # the edges for which they do
+        self.served = array("i")  # the edges for which they do
         self.direction = 1  # -1 if sparse operations take their rows from the last
         self.head: int | None = None  # the last sparse operation, if it may run later ones
         self._tape_inputs = set(tape.inputs if tape else ())
@@ -89,7 +90,7 @@ class Emitter:
         """Let a sparse operation run the last one too, if that only works on its results."""
         if self.head is None:
             return
-        head, (before, last) = self.ops[self.head], self.ops[-2:]
+        head, before, last = self.ops[self.head], self.ops[-2], self.ops[-1]
         adjacent = self.head + head.body == len(self.ops) - 2
         if adjacent and (before.target, before.count) == (last.source, last.count):
             kernel = (*head.kernel, last.kernel)
@@ -130,9 +131,10 @@ class Emitter:
             if any(partial.get(node) != slot for slot, node in enumerate(run, addend)):
                 self._gather(run)
                 addend = target
-        self.ops.append(Op((function, addend >= 0, *options), target, len(run), addend, *fields))
-        for slot, node in enumerate(run, target):
-            partial[node] = slot
+        kernel, unused = (function, addend >= 0, *options), _ZEROS[len(fields) :]
+        self.ops.append(kernel, target, len(run), addend, *fields, *unused)
+        for node in run:
+            partial[node] = self.write[node]
 
     def _gather(self, nodes: Stage) -> None:
         """Put each node's sum so far, or 0, in the slot that the node is written to."""
@@ -156,12 +158,14 @@ class Emitter:
             moved = factors and tuple([slot + 1 for slot in factors])
             expected = write[node] + 1, (rule, function, source + 1, moved)
         for run, (rule, function, source, factors) in runs:
-            (formula, address), table = function, len(self.table)
-            self.table += factors
-            self._emit(elementwise, (rule, formula), run, source, len(factors), table, address)
             if function is _IDENTITY and rule is applied and source == write[run[0]]:
-                self.ops.pop()  # a linear unit, whose output has the slot of its sum
-            elif len(run) >= _SHORTEST_FUSED and (self.tape or not factors):
+                # A linear unit, whose output has the slot of its sum.
+                self.partial.update(zip(run, itertools.count(source)))
+                continue
+            (formula, address), table = function, len(self.ops.table)
+            self.ops.table.extend(factors)
+            self._emit(elementwise, (rule, formula), run, source, len(factors), table, address)
+            if len(run) >= _SHORTEST_FUSED and (self.tape or not factors):
                 self.fuse()
 
     def _gains(self, gains: dict[int, list[int]]) -> None:
@@ -176,8 +180,8 @@ class Emitter:
             self._sparse(run, gains)
 
     def _sparse(self, run: Stage, gains: dict[int, list[int]]) -> None:
-        table, store, origin = self.table, self.store, self._origin.__getitem__
-        start, rows = len(table), [gains[node] for node in run[:: self.direction]]
+        store, origin, table = self.store, self._origin.__getitem__, []
+        start, rows = len(self.ops.table), [*map(gains.__getitem__, run[:: self.direction])]
         edges = list(itertools.chain.from_iterable(rows))
         weight = store.packed(edges)
         for row in rows:
@@ -185,10 +189,11 @@ class Emitter:
             table += map(origin, row)
             if weight < 0:
                 table += map(store.position.__getitem__, row)
+        self.ops.table.fromlist(table)
         gradient = 0
         if self.gradient and not any(map(store.owner.__getitem__, edges)):
             gradient = 4 if len(edges) >= _LONG_ROW * len(run) else 1
-            self.served += edges
+            self.served.fromlist(edges)
         fields = self.layout.slot[run[0]], 0, start, self.direction, weight
         self._emit(sparse, (weight >= 0, gradient), run, *fields)
         self.head = len(self.ops) - 1

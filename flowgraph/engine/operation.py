@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from struct import Struct
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from flowgraph.simd.jit import Target, Traced, takes
+from flowgraph.simd.jit import Target, Traced, address, called_back, takes
 from flowgraph.simd.trace import Pointer, Value, Variable, blocks, call, integer, repeat
 
 
@@ -30,6 +32,47 @@ class Op(NamedTuple):
 
 
 FIELDS = len(Op._fields)
+_RECORD, _TABLE, _EXTRA = Struct(f"{FIELDS}q"), *map(Op._fields.index, ("table", "extra"))
+
+
+class Code:
+    """A list of operations, packed as the kernels read them, and the table that they share."""
+
+    def __init__(self, ops: Iterable[Op] = (), table: Sequence[int] | bytes = b"") -> None:
+        self.table, self._records = array("i", table), array("q")
+        self._kernels: dict[Any, int] = {}  # each with the number that stands for it in a record
+        for op in ops:
+            self.append(*op)
+
+    def append(self, kernel: Any, *fields: int) -> None:
+        """Add an operation, given all its fields."""
+        number = self._kernels.setdefault(kernel, len(self._kernels))
+        self._records.frombytes(_RECORD.pack(number, *fields))
+
+    def __len__(self) -> int:
+        return len(self._records) // FIELDS
+
+    def __getitem__(self, k: int) -> Op:
+        number, *fields = _RECORD.unpack_from(self._records, k * _RECORD.size)
+        return Op(list(self._kernels)[number], *fields)
+
+    def __setitem__(self, k: int, op: Op) -> None:
+        number = self._kernels.setdefault(op.kernel, len(self._kernels))
+        _RECORD.pack_into(self._records, k * _RECORD.size, number, *op[1:])
+
+    @property
+    def calls_back(self) -> bool:
+        """Whether any nonlinearity runs in Python."""
+        return bool(called_back) and not called_back.isdisjoint(self._records[_EXTRA::FIELDS])
+
+    def linked(self, t: Target) -> array[int]:
+        """The records with addresses in them. They point into `table`, which must outlive them."""
+        records, base = self._records[:], self.table.buffer_info()[0]
+        used, numbers = set(records[::FIELDS]), self._kernels.items()
+        addresses = {k: address(key[0], t, *key[1:]) for key, k in numbers if k in used}
+        records[::FIELDS] = array("q", map(addresses.__getitem__, records[::FIELDS]))
+        records[_TABLE::FIELDS] = array("q", [base + 4 * k for k in records[_TABLE::FIELDS]])
+        return records
 
 
 class Call:

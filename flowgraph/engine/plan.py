@@ -14,8 +14,8 @@ import numpy as np
 from flowgraph import transforms
 from flowgraph.engine import dense, driver, kernels, scoring
 from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.operation import FIELDS, Op
-from flowgraph.engine.schedule import Schedule
+from flowgraph.engine.operation import Code, Op
+from flowgraph.engine.schedule import Schedule, Scheduler
 from flowgraph.engine.store import Store
 from flowgraph.labelled import Draft, labelled, read_numbered
 from flowgraph.simd import jit
@@ -55,8 +55,8 @@ class Plan:
         self.vector = jit.VECTOR_BITS // bits
         self.layout = Layout(wiring, {*outputs, *kept}, self.vector)
         self.store = Store(wiring, self.vector)
-        self.forward = Schedule(wiring, self.layout, self.store, self._whole(0), settling)
-        self.position = np.array(self.store.position, np.int64)
+        self.forward = Scheduler(wiring, self.layout, self.store, self._whole(0), settling).schedule
+        self.position = np.frombuffer(self.store.position, np.int64)
         self.length = (self.store.size // self.vector + 2) * self.vector
         # Roughly the multiply-adds for one row of data.
         self.work = len(wiring.sources) + 12 * len(wiring.functions) + len(wiring.nodes)
@@ -110,9 +110,9 @@ class Plan:
             wanted = {"cost": [], "weights": wanted, "inputs": wanted + back.outputs}[want]
             size = self._whole(2 * len(self.outputs))
             needed = reachable(set(wanted), back.sources, back.incoming)
-            self._backward[want] = Schedule(
+            self._backward[want] = Scheduler(
                 back, self.layout, store, size, self.settling, self.wiring, needed
-            )
+            ).schedule
         return self._backward[want]
 
     def gradients(self, back: Schedule) -> tuple[list[Op], bytes]:
@@ -124,7 +124,7 @@ class Plan:
             for op, first in self.store.trained
         ]
         left = (wiring.free >= 0) & (np.array(self.store.owner) == 0)
-        left[self._transposed[2][back.served]] = False
+        left[self._transposed[2][np.asarray(back.served, int)]] = False
         sources = slot[wiring.sources]
         sources[list(wiring.delays)] = IMPULSE
         table = np.column_stack([sources, slot[wiring.targets], self.position])[left]
@@ -158,8 +158,8 @@ class Linked:
             state=self._list([layout.slot[node] for node in plan.wiring.delayed]),
             size=forward.size,
             carried=forward.carried,
-            ops=self._link(forward.ops, forward.table),
-            count=len(forward.ops),
+            ops=self._link(forward.code),
+            count=len(forward.code),
         )
         if cost is not None:
             back, count = plan.backward(want), len(plan.outputs)
@@ -170,11 +170,11 @@ class Linked:
             header = header._replace(
                 back_size=back.size,
                 back_carried=back.carried,
-                back_ops=self._link(back.ops, back.table),
-                back_count=len(back.ops),
-                score=self._link([score], list(itertools.chain(*pairs))),
+                back_ops=self._link(back.code),
+                back_count=len(back.code),
+                score=self._link(Code([score], [*itertools.chain(*pairs)])),
                 targets=self._list(range(layout.size, layout.size + count)),
-                gradient_ops=self._link(self.gradients, table),
+                gradient_ops=self._link(Code(self.gradients, table)),
                 gradient_count=len(self.gradients),
                 free=self._hold(array("q", _runs(plan.position[edges], places).tobytes())),
             )
@@ -187,7 +187,7 @@ class Linked:
         other._arrays = list(self._arrays)
         other.header = self.header._replace(
             batch=batch,
-            update_ops=other._link(ops, table),
+            update_ops=other._link(Code(ops, table)),
             update_count=len(ops),
             gradient_count=self.header.gradient_count if gradient else 0,
             free=other._list([]),
@@ -203,14 +203,10 @@ class Linked:
     def _list(self, numbers: Sequence[int]) -> int:
         return self._hold(array("q", [len(numbers), *numbers]))
 
-    def _link(self, ops: list[Op], table: list[int] | bytes) -> int:
-        base, t = self._hold(array("i", table)), self.target
-        address = {key: jit.address(key[0], t, *key[1:]) for key in {op.kernel for op in ops}}
-        self.calls_back |= bool(jit.called_back) and any(op.extra in jit.called_back for op in ops)
-        fields, column = list(itertools.chain.from_iterable(ops)), Op._fields.index("table")
-        fields[::FIELDS] = map(address.__getitem__, fields[::FIELDS])
-        fields[column::FIELDS] = [base + 4 * start for start in fields[column::FIELDS]]
-        return self._hold(array("q", fields))
+    def _link(self, code: Code) -> int:
+        self._arrays.append(code)
+        self.calls_back |= code.calls_back
+        return self._hold(code.linked(self.target))
 
 
 def _runs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:

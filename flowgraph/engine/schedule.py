@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Collection
+from typing import NamedTuple
 
 from flowgraph.engine.emitter import Emitter
 from flowgraph.engine.kernels import advance
 from flowgraph.engine.layout import REPORT_SLOTS, Layout, Loop
-from flowgraph.engine.operation import Op
+from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.settle import settle
 from flowgraph.engine.store import Filled, Store
 from flowgraph.wiring import Wiring
@@ -17,8 +19,18 @@ from flowgraph.wiring import Wiring
 _MANY_BLOCKS = 6
 
 
-class Schedule(Emitter):
-    """The operations that compute the `needed` nodes of a graph, for one step."""
+class Schedule(NamedTuple):
+    """The operations that compute a graph's nodes, for one step."""
+
+    code: Code
+    size: int  # slots in a frame
+    ports: list[int]  # the slots that take the inputs
+    carried: int  # how many slots, from the first, the next step may read
+    served: array[int]  # the edges whose y_j·s̄_i is taken on the way
+
+
+class Scheduler(Emitter):
+    """Makes the `schedule` for the `needed` nodes of a graph."""
 
     def __init__(
         self,
@@ -34,8 +46,8 @@ class Schedule(Emitter):
         self.partial |= {node: layout.slot[node] for node in (*wiring.inputs, *wiring.biases)}
         for loop in layout.loops.values():
             self.partial |= {n: slot for n, slot in self._drives(loop).items() if n in self.partial}
-        self.ports = [self.partial[node] for node in wiring.inputs]
-        self.carried = max([layout.slot[wiring.sources[e]] + 1 for e in wiring.delays], default=0)
+        ports = [self.partial[node] for node in wiring.inputs]
+        carried = max([layout.slot[wiring.sources[e]] + 1 for e in wiring.delays], default=0)
 
         for stage in layout.stages[:: -1 if tape else 1]:
             if not isinstance(stage, Loop):
@@ -43,6 +55,7 @@ class Schedule(Emitter):
                 self.stage(nodes, wiring.incoming)
             elif needed is None or stage.nodes[0] in needed:
                 self._loop(stage, *settling)
+        self.schedule = Schedule(self.ops, size, ports, carried, self.served)
 
     def _drives(self, loop: Loop) -> dict[int, int]:
         first = self.layout.slot[loop.states[0]]
@@ -68,6 +81,7 @@ class Schedule(Emitter):
             self.write[node] = self.layout.slot[node]
         for k, node in enumerate(loop.states):
             self.write[node] = loop.scratch + REPORT_SLOTS + k
+        self.ops.append(*Op(None))  # for `settle`, once the length of its body is known
         start, driven = len(self.ops), {n: self.partial[n] for n in members if n in self.partial}
         gradient, self.gradient, self.head = self.gradient, False, None
         for stage in stages:
@@ -79,7 +93,7 @@ class Schedule(Emitter):
         self._in_blocks(loop, inner)
         self.gradient, self.head = gradient, None
 
-        head = Op(
+        self.ops[start - 1] = Op(
             (settle, self.tape is None),
             target=self.layout.slot[loop.states[0]],
             count=len(loop.states),
@@ -89,7 +103,6 @@ class Schedule(Emitter):
             extra=struct.unpack("q", struct.pack("d", tolerance))[0],
             body=len(self.ops) - start,
         )
-        self.ops.insert(start, head)
 
     def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:
         """The sweep again, but with each block of states updated as soon as it is computed.
@@ -103,7 +116,7 @@ class Schedule(Emitter):
             for stage in [states] if self.tape else [*others, states]:
                 self.stage(stage, inner)
             y, f = self.layout.slot[states[0]], self.write[states[0]]
-            self.ops.append(Op((advance,), y, len(states), source=f, extra=loop.scratch))
+            self.ops.append(*Op((advance,), y, len(states), source=f, extra=loop.scratch))
             if len(loop.blocks) >= _MANY_BLOCKS:
                 self.fuse()
             for stage in others[::-1] if self.tape else ():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -18,8 +19,8 @@ class Store:
     """Gives out positions while the forward schedule is made, in the order that it reads them."""
 
     def __init__(self, wiring: Wiring, vector: int) -> None:
-        self.position = [-1] * len(wiring.sources)  # by edge
-        self.owner = [0] * len(wiring.sources)  # by edge: its dense block, from 1, or 0
+        self.position = array("q", [-1]) * len(wiring.sources)  # by edge
+        self.owner = array("q", [0]) * len(wiring.sources)  # by edge: its dense block, from 1, or 0
         self.size = 0
         self.trained: list[tuple[Op, int]] = []  # blocks with a free weight, and their slots
         self._frozen = wiring.frozen
@@ -64,7 +65,9 @@ class Store:
 
     def by_label(self, labels: np.ndarray) -> Filled:
         """For a graph whose gains are labelled with this one's edge numbers."""
-        return Filled(*np.array([self.position, self.owner])[:, labels].tolist())
+        return Filled(
+            *(array("q", np.asarray(a)[labels].tobytes()) for a in (self.position, self.owner))
+        )
 
     def _padded(self, count: int) -> int:
         return -(-count // self._vector) * self._vector
@@ -73,7 +76,7 @@ class Store:
 class Filled(Store):
     """Finds weights that have their positions already."""
 
-    def __init__(self, position: list[int], owner: list[int]) -> None:
+    def __init__(self, position: array[int], owner: array[int]) -> None:
         self.position, self.owner = position, owner
 
     def keyed(self, edges: list[int], slots: list[int], span: int) -> dict[int, int]:

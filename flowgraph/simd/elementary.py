@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -19,12 +19,12 @@ if TYPE_CHECKING:
 _LN2 = {64: (0.6931471803691238, 1.9082149292705877e-10), 32: (0.693359375, -2.1219444005469e-4)}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Formula:
     """A function of traced values, with the name that its machine code is cached under."""
 
     name: str
-    function: Callable[..., Value] = field(compare=False)
+    function: Callable[..., Value]
 
     def __call__(self, *values: Value) -> Value:
         return self.function(*values)
