@@ -31,7 +31,7 @@ class Draft(Network):
     _values: list[Any]
 
     @classmethod
-    def assemble(cls, graph: Any, nodes: Any, edges: Any) -> Self:
+    def assemble(cls, graph: Any, nodes: Any, edges: Any, copy: bool = False) -> Self:
         net = cls(**graph)
         del net._adj, net._pred
         net._node.update(nodes)

@@ -1,13 +1,50 @@
-"""Find the branch that carries a link, from the names of its units."""
+"""Links between units: what `connect` needs to make them, and which branch carries one."""
 
 from __future__ import annotations
 
+import hashlib
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
-from flowgraph.branches import Edge, Node
+from flowgraph.branches import Edge, Node, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError, listing
 from flowgraph.settings import WHOLE, check
 from flowgraph.wiring import Wiring
+
+
+def delay_line(net: Any, source: Node, delay: int) -> list[Node]:
+    """The nodes that hold `source` now, one step ago, and so on up to `delay`."""
+    line = [source, *((source, "delay", k) for k in range(1, delay + 1))]
+    for u, v in itertools.pairwise(line):
+        if v in net and ("delay" not in net._pred[v].get(u, ()) or len(net._pred[v]) > 1):
+            raise NetworkError(f"the delay line of {source!r} needs the name {v!r}: free it")
+    return line
+
+
+def refuse_repeats(net: Any, starts: list[Node], sums: list[Node]) -> None:
+    """Refuse to link every start to every sum, if that gives some pair a second branch."""
+    twice = len(set(starts)) < len(starts) or len(set(sums)) < len(sums)
+    if twice or not all(net._pred[v].keys().isdisjoint(starts) for v in sums):
+        seen = set[Edge]()
+        for v, u in itertools.product(sums, starts):
+            if u in net._pred[v] or (u, v) in seen:
+                refuse_second(u, v)
+            seen.add((u, v))
+
+
+def drawn(net: Any, sums: list[Node], count: int) -> Iterator[float]:
+    """Weights for `count` more links to each sum.
+
+    They follow from a seed and the number of earlier draws, so a copy shares no generator.
+    """
+    seed, first = net.graph.get("seed", 0), net.graph.get("draws", 0)
+    for k, v in enumerate(sums):
+        root = math.sqrt(len(net._pred[v]) + count)
+        for draw in range(first + k * count, first + (k + 1) * count):
+            digest = hashlib.blake2b(f"{seed} {draw}".encode(), digest_size=8).digest()
+            yield (int.from_bytes(digest) / 2**63 - 1) / root
 
 
 def weighted_branch(net: Any, source: Node, target: Node, delay: int) -> Edge:

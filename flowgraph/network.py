@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
-import math
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, Self
@@ -13,10 +11,9 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph import branches, summary
+from flowgraph import branches, links, summary
 from flowgraph.branches import BIAS, Attributes, Edge, Node, check_name, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.links import weighted_branch
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.settings import WHOLE, Whole, check
 from flowgraph.weights import checked_weights, free_weights, random_weights
@@ -156,18 +153,22 @@ class Network(nx.DiGraph):
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
         check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
-        starts = [self._delayed(node, delay) for node in sources]
+        for node in sources:
+            if node is not BIAS:
+                require_node(self, node)
+        lines = [links.delay_line(self, node, delay) for node in sources] if delay else []
+        starts = [line[-1] for line in lines] if delay else sources
         for v in sums:
             self._check_target(v)
-        self._refuse_repeats(starts, sums)
+        links.refuse_repeats(self, starts, sums)
         if weight is None and tie is not None:
             weight = self._tied_weight(tie)
-        draws = self._drawn(sums, len(starts))
+        draws = links.drawn(self, sums, len(starts))
         first = next(draws, None) if weight is None else weight
         rest = draws if weight is None and tie is None else itertools.repeat(first)
         gain = self._gain(starts[0], sums[0], first, trainable, tie) if starts and sums else {}
-        for source in sources if delay else ():
-            for u, v in itertools.pairwise(_delay_line(source, delay)):
+        for line in lines:
+            for u, v in itertools.pairwise(line):
                 if v not in self:
                     self.add_delay(u, v)
         for (v, u), value in zip(itertools.product(sums, starts), itertools.chain([first], rest)):
@@ -198,12 +199,12 @@ class Network(nx.DiGraph):
 
     def get_weight(self, source: Node, target: Node, *, delay: int = 0) -> Any:
         """The weight of a branch, or of the link that `connect` makes from the same arguments."""
-        branch = self.edges[weighted_branch(self, source, target, delay)]
+        branch = self.edges[links.weighted_branch(self, source, target, delay)]
         return branch["weight"] if "weight" in branch else branch.get("initial", 0.0)
 
     def set_weight(self, source: Node, target: Node, weight: float, *, delay: int = 0) -> None:
         """Set what `get_weight` reads, and every gain that is tied to it."""
-        u, v = weighted_branch(self, source, target, delay)
+        u, v = links.weighted_branch(self, source, target, delay)
         weight, tie = branches.finite(weight, "weight", u, v), self[u][v].get("tie")
         self[u][v]["initial" if "delay" in self[u][v] else "weight"] = weight
         if tie is not None:
@@ -267,17 +268,18 @@ class Network(nx.DiGraph):
         graph: Attributes,
         nodes: Iterable[tuple[Node, dict[str, Any]]],
         edges: Iterable[tuple[Node, Node, dict[str, Any]]],
+        copy: bool = True,
     ) -> Self:
-        """A network from copies of these attributes, unchecked. Edges must join the given nodes."""
+        """A network with these attributes, or copies of them. Edges must join the given nodes."""
         net = cls()
         net.graph.update(graph)
-        after, before = net._adj, net._pred
+        marked, after, before = net._node, net._adj, net._pred
         for node, marks in nodes:
-            net._node[node], after[node], before[node] = marks.copy(), {}, {}
+            marked[node], after[node], before[node] = marks.copy() if copy else marks, {}, {}
         for u, v, branch in edges:
-            after[u][v] = before[v][u] = branch = branch.copy()
-            if type(branch.get("weight")) is np.ndarray:
+            if copy and type((branch := branch.copy()).get("weight")) is np.ndarray:
                 branch["weight"] = branch["weight"].copy()
+            after[u][v] = before[v][u] = branch
         return net
 
     # Checks and bookkeeping. Builders check everything before they change anything.
@@ -293,16 +295,6 @@ class Network(nx.DiGraph):
             raise NetworkError(
                 f"{v!r} is a product node, which takes only its factors: add into one of them"
             )
-
-    def _refuse_repeats(self, starts: list[Node], sums: list[Node]) -> None:
-        """Refuse to link every start to every sum, if that gives some pair a second branch."""
-        twice = len(set(starts)) < len(starts) or len(set(sums)) < len(sums)
-        if twice or not all(self._pred[v].keys().isdisjoint(starts) for v in sums):
-            seen = set[Edge]()
-            for v, u in itertools.product(sums, starts):
-                if u in self._pred[v] or (u, v) in seen:
-                    refuse_second(u, v)
-                seen.add((u, v))
 
     def _check_branch(self, u: Node, v: Node) -> None:
         check_name(u)
@@ -347,27 +339,6 @@ class Network(nx.DiGraph):
             del self._ties
         return self.edges[self._ties[tie]].get("weight") if tie in self._ties else None
 
-    def _delayed(self, source: Node, delay: int) -> Node:
-        """The node that holds `source` as it was `delay` steps ago, or is free to."""
-        if source is not BIAS:
-            require_node(self, source)
-        v = source
-        for u, v in itertools.pairwise(_delay_line(source, delay)) if delay else ():
-            if v in self and ("delay" not in self._pred[v].get(u, ()) or len(self._pred[v]) > 1):
-                raise NetworkError(f"the delay line of {source!r} needs the name {v!r}: free it")
-        return v
-
-    def _drawn(self, sums: list[Node], count: int) -> Iterator[float]:
-        """Weights for `count` more links to each sum. A copy shares no generator, as a seed and
-        the number of earlier draws decide them.
-        """
-        seed, first = self.graph.get("seed", 0), self.graph.get("draws", 0)
-        for k, v in enumerate(sums):
-            root = math.sqrt(len(self._pred[v]) + count)
-            for draw in range(first + k * count, first + (k + 1) * count):
-                digest = hashlib.blake2b(f"{seed} {draw}".encode(), digest_size=8).digest()
-                yield (int.from_bytes(digest) / 2**63 - 1) / root
-
     # These two spare the builders a scan of the graph per call.
 
     @cached_property
@@ -378,11 +349,6 @@ class Network(nx.DiGraph):
     def _last_port(self) -> int:
         marks = self._node.values()
         return max((m.get(side, -1) for m in marks for side in ("input", "output")), default=-1)
-
-
-def _delay_line(source: Node, delay: int) -> list[Node]:
-    """The nodes that hold `source` now, one step ago, and so on up to `delay`."""
-    return [source, *((source, "delay", k) for k in range(1, delay + 1))]
 
 
 def require_network(net: object) -> None:

@@ -179,12 +179,17 @@ def from_lists(
     arrays: dict[int, np.ndarray] = {}
     tied: dict[Hashable, int] = {}
     for edge, branch in enumerate(edges):
-        value = branch.get("weight")
-        if not (type(value) is float and len(branch) == 1 and value - value == 0):
-            value = _read_branch(wiring, edge, branch, tied)
-            if isinstance(value, np.ndarray):
-                arrays[edge], value = value, 0.0
-        values.append(value)
+        value, plain = branch.get("weight"), len(branch) == 1
+        if plain and type(value) is float and value - value == 0:
+            values.append(value)
+        elif plain and type(name := branch.get("function")) is str and name in NONLINEARITIES:
+            wiring.functions[edge] = NONLINEARITIES[name]
+            values.append(0.0)
+        elif isinstance(value := _read_branch(wiring, edge, branch, tied), np.ndarray):
+            arrays[edge] = value
+            values.append(0.0)
+        else:
+            values.append(value)
     wiring.lagging.update(map(wiring.targets.__getitem__, wiring.functions))
     _check_nodes(wiring, edges)
     _check_ties(wiring, values)
@@ -193,9 +198,6 @@ def from_lists(
 
 def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hashable, int]) -> Any:
     """Note what is special about a branch, and return its gain."""
-    if len(branch) == 1 and type(name := branch.get("function")) is str and name in NONLINEARITIES:
-        wiring.functions[edge] = NONLINEARITIES[name]
-        return 0.0
     u, v = wiring.nodes[wiring.sources[edge]], wiring.nodes[wiring.targets[edge]]
     match branches.kind(u, v, branch):
         case "nonlinear":

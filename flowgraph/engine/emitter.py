@@ -12,7 +12,7 @@ from flowgraph.branches import Cofactor, Slope
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import Rule, applied, cleared, elementwise, multiplied, sparse
 from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.operation import Code, Op
+from flowgraph.engine.operation import Code
 from flowgraph.engine.ordering import Stage
 from flowgraph.engine.store import Store, shared_runs
 from flowgraph.labelled import Given
@@ -21,7 +21,6 @@ from flowgraph.simd.mapping import reference
 from flowgraph.wiring import Wiring
 
 _IDENTITY = reference(nonlinearity("identity").function)
-_ZEROS = Op(None)[Op._fields.index("source") :]
 _SMALLEST_SEARCHED = 16  # the gains in a stage
 _SHORTEST_FUSED = 8  # rows
 _LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branches than it saves
@@ -125,16 +124,16 @@ class Emitter:
 
     def _emit(self, function: Any, options: tuple[Any, ...], run: Stage, *fields: int) -> None:
         """Append an operation that adds into a run of nodes. The `fields` start at `source`."""
-        partial, target, addend = self.partial, self.write[run[0]], -1
+        partial, write, addend = self.partial, self.write, -1
         if not partial.keys().isdisjoint(run):
             addend = partial.get(run[0], -1)
             if any(partial.get(node) != slot for slot, node in enumerate(run, addend)):
                 self._gather(run)
-                addend = target
-        kernel, unused = (function, addend >= 0, *options), _ZEROS[len(fields) :]
-        self.ops.append(kernel, target, len(run), addend, *fields, *unused)
+                addend = write[run[0]]
+        kernel = function, addend >= 0, *options
+        self.ops.append(kernel, (write[run[0]], len(run), addend, *fields))
         for node in run:
-            partial[node] = self.write[node]
+            partial[node] = write[node]
 
     def _gather(self, nodes: Stage) -> None:
         """Put each node's sum so far, or 0, in the slot that the node is written to."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -84,14 +84,17 @@ class Layout:
 
     def _in_place(self, kept: set[int]) -> dict[int, int]:
         """The outputs y that can overwrite their sums s, since nothing reads s again."""
-        wiring, fan_out = self._wiring, Counter(self._wiring.sources)
-        looped = {node for loop in self.loops.values() for node in loop.nodes}
+        wiring, looped = self._wiring, {n for loop in self.loops.values() for n in loop.nodes}
+        sources, targets, incoming = wiring.sources, wiring.targets, wiring.incoming
+        fan_out = [0] * len(wiring.nodes)
+        for source in sources:
+            fan_out[source] += 1
         # s must not be a y itself, which the slope of an earlier branch needs.
         read_again, entered = kept | looped | wiring.lagging, looped.union(wiring.inputs)
         shares = {}
         for edge, function in wiring.functions.items():
-            s, y = wiring.sources[edge], wiring.targets[edge]
-            alone = fan_out[s] == 1 and len(wiring.incoming[y]) == 1 and y not in entered
+            s, y = sources[edge], targets[edge]
+            alone = fan_out[s] == 1 and len(incoming[y]) == 1 and y not in entered
             if alone and s not in read_again and getattr(function, "slope_at_output", None):
                 shares[y] = s
         return shares
@@ -110,6 +113,8 @@ class Layout:
                 slot[node] = slot[shares[node]]
             elif slot[node] < 0:
                 fresh.append(node)
+        if not fresh:
+            return
         step = vector if len(fresh) >= 4 else 1
         size = self.size + -self.size % step
         for place, node in enumerate(fresh, size):

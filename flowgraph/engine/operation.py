@@ -33,6 +33,7 @@ class Op(NamedTuple):
 
 FIELDS = len(Op._fields)
 _RECORD, _TABLE, _EXTRA = Struct(f"{FIELDS}q"), *map(Op._fields.index, ("table", "extra"))
+_PACKERS = [Struct(f"{k + 1}q{8 * (FIELDS - k - 1)}x").pack for k in range(FIELDS)]
 
 
 class Code:
@@ -42,12 +43,12 @@ class Code:
         self.table, self._records = array("i", table), array("q")
         self._kernels: dict[Any, int] = {}  # each with the number that stands for it in a record
         for op in ops:
-            self.append(*op)
+            self.append(op.kernel, op[1:])
 
-    def append(self, kernel: Any, *fields: int) -> None:
-        """Add an operation, given all its fields."""
+    def append(self, kernel: Any, fields: tuple[int, ...] = ()) -> None:
+        """Add an operation. The fields after those given are 0."""
         number = self._kernels.setdefault(kernel, len(self._kernels))
-        self._records.frombytes(_RECORD.pack(number, *fields))
+        self._records.frombytes(_PACKERS[len(fields)](number, *fields))
 
     def __len__(self) -> int:
         return len(self._records) // FIELDS

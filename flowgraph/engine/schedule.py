@@ -81,7 +81,7 @@ class Scheduler(Emitter):
             self.write[node] = self.layout.slot[node]
         for k, node in enumerate(loop.states):
             self.write[node] = loop.scratch + REPORT_SLOTS + k
-        self.ops.append(*Op(None))  # for `settle`, once the length of its body is known
+        self.ops.append(None)  # for `settle`, once the length of its body is known
         start, driven = len(self.ops), {n: self.partial[n] for n in members if n in self.partial}
         gradient, self.gradient, self.head = self.gradient, False, None
         for stage in stages:
@@ -116,7 +116,7 @@ class Scheduler(Emitter):
             for stage in [states] if self.tape else [*others, states]:
                 self.stage(stage, inner)
             y, f = self.layout.slot[states[0]], self.write[states[0]]
-            self.ops.append(*Op((advance,), y, len(states), source=f, extra=loop.scratch))
+            self.ops.append((advance,), Op(None, y, len(states), source=f, extra=loop.scratch)[1:])
             if len(loop.blocks) >= _MANY_BLOCKS:
                 self.fuse()
             for stage in others[::-1] if self.tape else ():

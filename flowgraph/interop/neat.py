@@ -224,7 +224,7 @@ def _network(
     for key, past in delayed.items():
         nodes[past] = {}
         branches.append((key, past, {"delay": 1, "initial": 0.0}))
-    return Network.assemble({}, nodes.items(), branches)
+    return Network.assemble({}, nodes.items(), branches, copy=False)
 
 
 def _needed(outputs: list[int], inputs: set[int], links: _Links, loops: bool) -> Iterator[int]:
