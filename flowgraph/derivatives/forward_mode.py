@@ -69,16 +69,18 @@ def rtrl(
 
 def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:
     """Jᵀ·∂²E/∂o²·J."""
+    from scipy.linalg.blas import dsyrk
+
     count = len(snapshot.wiring.free_edges)
-    total = np.zeros((count, count))
+    upper = np.zeros((count, count), order="F")
     for part, o, block in _blocks(snapshot, data, cost):
         diagonal, coupling = curvature(cost, o, part.d, part.mask)
-        rows = (block * np.sqrt(diagonal)[:, :, None]).reshape(-1, count)
-        total += rows.T @ rows
         if coupling is not None:
             rows = np.einsum("rk,rkw->rw", coupling, block)
-            total -= rows.T @ rows
-    return total
+            upper = dsyrk(-1.0, rows.T, 1.0, upper, overwrite_c=True)
+        rows = (block * np.sqrt(diagonal)[:, :, None]).reshape(-1, count)
+        upper = dsyrk(1.0, rows.T, 1.0, upper, overwrite_c=True)
+    return upper + np.triu(upper, 1).T
 
 
 class RealTime:
