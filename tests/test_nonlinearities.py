@@ -57,6 +57,19 @@ def test_values_are_within_four_ulp(name, dtype):
     assert_allclose(edges, [low, high, NAN], rtol=2 * info.eps)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_sine_and_cosine_near_their_zeros_and_far_from_the_origin(dtype):
+    quarters = np.r_[1:200, 29 * 2 ** np.arange(16), 204551, 409102, 636619:636623]
+    s = np.concatenate([quarters * HALF_PI, np.geomspace(1e3, 1e30, 200)]).astype(dtype)
+    s, sine = np.random.default_rng(0).permutation([*s, *-s]), NONLINEARITIES["sin"]
+    for got, exact in (sine(s), mp.sin), (sine.slope(s), mp.cos):
+        with mp.workdps(80):
+            expected = np.array([float(exact(mp.mpf(float(v)))) for v in s]).astype(dtype)
+        assert (abs(got - expected) <= 4 * np.spacing(abs(expected))).all()
+        assert abs(got).max() == 1
+    assert_allclose(sine.differentiated().differentiated().slope(s), -sine.slope(s), rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", EXACT)
 def test_slopes_in_the_engine_and_out(name):
     s = np.geomspace(0.01, 30, 40)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 
 def derivative(formula: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -83,12 +83,13 @@ class Dual:
     def clip(self, low: float, high: float) -> Dual:
         return self.at_least(low).at_most(high)
 
-    def intrinsic(self, name: str) -> Dual:
-        if name == "sqrt":
-            root = self.value.intrinsic(name)
-            return Dual(root, self.slope / (2 * root))
-        other, sign = {"sin": ("cos", 1), "cos": ("sin", -1)}[name]
-        return Dual(self.value.intrinsic(name), sign * self.value.intrinsic(other) * self.slope)
+    def through(self, function: Callable[[Any], Any], slope: Callable[[Any], Any]) -> Dual:
+        """The chain rule, for a function whose slope is known."""
+        return Dual(function(self.value), slope(self.value) * self.slope)
+
+    def intrinsic(self, name: Literal["sqrt"]) -> Dual:
+        root = self.value.intrinsic(name)
+        return Dual(root, self.slope / (2 * root))
 
 
 class _Choice:

@@ -10,13 +10,15 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flowgraph.simd.trace import Value
 
 # ln 2 in two parts. The first is short, so that its whole multiples are exact.
 _LN2 = {64: (0.6931471803691238, 1.9082149292705877e-10), 32: (0.693359375, -2.1219444005469e-4)}
+# π/2 in four parts. Three have 33 bits, so that their multiples up to a million are exact.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,8 +104,10 @@ def softplus(x: Value) -> Value:
 
 def gaussian(x: Value) -> Value:
     x = abs(x).at_most(30.0)
-    square = x * x
-    return exp(-square) * (1 - x.fma(x, -square))  # corrected for the rounding of the square
+    unit = 2.0 ** (5 - (x.info.nmant + 1) // 2)  # so coarse that the square of `high` is exact
+    square, high = x * x, _nearest(x, unit)[1] * unit
+    rounding = (x - high).fma(x + high, high * high - square)
+    return exp(-square) * (1 - rounding)
 
 
 def log(x: Value) -> Value:
@@ -128,9 +132,22 @@ def arctan(x: Value) -> Value:
     return (base + _odd_series(top / bottom, math.tan(math.pi / 8), -1)).with_sign_of(x)
 
 
-def sin(x: Value) -> Value:
-    return x.intrinsic("sin")
+def sin(x: Any, quarters: int = 0) -> Any:
+    """sin(x + quarters·π/2), which is ±sin r for an r within ±π/2."""
+    if x is not x.plain():
+        return x.through(lambda v: sin(v, quarters), lambda v: sin(v, quarters + 1))
+    if quarters > 1:
+        return -sin(x, quarters - 2)
+    r = x.to_float(64)
+    n, multiple = _nearest(r + quarters * math.pi / 2, math.pi)
+    for part in _HALF_PI:
+        r = multiple.fma(2, -quarters).fma(-part, r)
+    r = (n & 1).equals(0).where(r, -r).to_float(x.info.bits)
+    powers = range(3, 23 if x.info.bits == 64 else 15, 2)
+    tail = _polynomial(r * r, [(-1) ** (k // 2) / math.factorial(k) for k in powers])
+    near = (r * r * r).fma(tail, r).clip(-1.0, 1.0)
+    return near.patched(abs(x) > 1e6, lambda: x.intrinsic("cos" if quarters else "sin"))
 
 
 def cos(x: Value) -> Value:
-    return x.intrinsic("cos")
+    return sin(x, 1)

@@ -125,6 +125,13 @@ class Value:
         choices = yes.alike(no) if isinstance(yes, Value) else no.alike(yes)[::-1]
         return Value(_builder.select(self.ir, *choices))
 
+    def patched(self, lanes: Value, rare: Callable[[], Value]) -> Value:
+        """This vector, but `rare()` in the given lanes. That runs only if there are any."""
+        result = Variable(self)
+        with when(lanes.any()):
+            result.value = lanes.where(rare(), self)
+        return result.value
+
     # These three pass on a NaN in `self`.
 
     def at_least(self, bound: Any) -> Value:
