@@ -148,10 +148,10 @@ def uncollected() -> Iterator[None]:
 def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     """Take a snapshot of a network, or raise `NetworkError` for its first fault."""
     number = dict(zip(net, itertools.count()))
-    starts, adjacency = zip(*net.adjacency()) if number else ((), ())
+    starts, adjacency = map(number.__getitem__, net._adj), list(net._adj.values())
     return from_lists(
         net,
-        [u for u, after in zip(map(number.__getitem__, starts), adjacency) for _ in after],
+        [u for u, after in zip(starts, adjacency) for _ in after],
         list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
         (branch for after in adjacency for branch in after.values()),
     )

@@ -93,6 +93,13 @@ def million(kind, branches):
     begin = time.perf_counter()
     if kind == "layered":
         net = fg.layered([round((branches / 2) ** 0.5)] * 3)
+    elif kind == "chain":
+        net = fg.Network()
+        net.add_input(0)
+        for unit in range(1, branches // 3):
+            net.add_unit(unit)
+            net.connect(unit - 1, unit)
+        net.add_output(unit)
     else:
         net, rng, units = fg.Network(), np.random.default_rng(0), branches // 12
         for unit in range(20):
@@ -111,7 +118,7 @@ def million(kind, branches):
 
 
 def scale():
-    for kind in "layered", "irregular":
+    for kind in "layered", "irregular", "chain":
         for branches in 10**4, 10**5, 10**6:
             code = f"import waiting; waiting.million({kind!r}, {branches})"
             subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parent)
