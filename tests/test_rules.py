@@ -130,6 +130,20 @@ def test_real_time_updates_of_dense_blocks_equal_those_in_python(sizes):
 
 
 @pytest.mark.parametrize(
+    "rule", [GradientDescent, Momentum, AdaptiveSteps, Adam, Quickprop, DiagonalHessian]
+)
+@pytest.mark.parametrize("sizes", [[5, 9, 2], [19, 3, 61, 17]])
+def test_real_time_updates_with_one_step_for_all_equal_those_in_python(sizes, rule):
+    rng = np.random.default_rng(0)
+    x, d = rng.normal(size=(30, sizes[0])), rng.normal(size=(30, sizes[-1]))
+    nets = fg.layered(sizes), fg.layered(sizes)
+    for net, kind in zip(nets, (rule, type("Own", (rule,), {"__module__": __name__}))):
+        fg.train(net, x, d, optimizer=kind(1e-3), penalty=Exponential(0.3), batch_size=1, epochs=3)
+    assert not np.array_equal(nets[0].weights, fg.layered(sizes).weights)
+    assert_allclose(nets[0].weights, nets[1].weights, atol=1e-9)
+
+
+@pytest.mark.parametrize(
     "optimizer",
     [
         Automatic(0.0),

@@ -54,16 +54,22 @@ def dense(c: Call, adds: bool) -> None:
 
 
 def _across_targets(c: Call, w: Pointer, adds: bool) -> None:
-    op = c.op
-    for row, width, count in vectors(c.t, op.count):
-        # Four sums, because each multiply-add waits for the one before.
-        totals = [start(c, adds and r == 0, row, 0, width) for r in range(4)]
-        for k, size in blocks(op.depth, (4, 1)):
-            for r, total in enumerate(totals[:size]):
-                column = (w + row + (k + r) * op.column_step).load(width)
-                total.value = column.fma(c.frame[op.source + k + r], total.value)
-        one, two, three, four = (total.value for total in totals)
-        c.slot(op.target + row).store((one + two) + (three + four), count)
+    op, vector = c.op, c.t.vector
+    for first, size in blocks((op.count - 1) // vector + 1, (4, 3, 2, 1)):
+        rows = [(first + k) * vector for k in range(size)]
+        # Several sums for each row, because each multiply-add waits for the one before.
+        chains = 4 if size < 3 else 2
+        grid = [[start(c, adds and r == 0, row, 0, vector) for row in rows] for r in range(chains)]
+        for k, depth in blocks(op.depth, (chains, 1)):
+            for r, totals in enumerate(grid[:depth]):
+                source, column = c.frame[op.source + k + r], w + (k + r) * op.column_step
+                for row, total in zip(rows, totals):
+                    total.value = (column + row).load(vector).fma(source, total.value)
+        for row, *totals in zip(rows, *grid):
+            parts = [total.value for total in totals]
+            while len(parts) > 1:
+                parts = [a + b for a, b in zip(parts[::2], parts[1::2])]
+            c.slot(op.target + row).store(parts[0], op.count - row if row is rows[-1] else None)
 
 
 def _across_sources(c: Call, w: Pointer, adds: bool) -> None:
@@ -110,7 +116,7 @@ def dense_gradient(c: Call) -> None:
     small = c.steps.equals(1) if c.lanes == 1 else _few(c)
     with when(small):
         for step in loop(c.steps):
-            for position, value in products(c, step):
+            for position, value, _ in products(c, step):
                 (c.g + position).store((c.g + position).load(value.width) + value)
     with when(~small):
         _outer_products(c, c.g + c.op.weight, *_sides(c))
@@ -122,8 +128,8 @@ def _few(c: Call) -> Value:
     return (rows.nodes < 12) | (columns.nodes <= c.t.vector // 2)
 
 
-def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value]]:
-    """One step's y_j·s̄_i and their position, a vector of weights at a time."""
+def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value, Value]]:
+    """One step's y_j·s̄_i, a vector at a time: its position, and which lanes are not padding."""
     (rows, columns), lanes = _sides(c), c.lanes
     span = c.t.vector if lanes == 1 else min(c.t.vector, REGISTERS // 4)
     for first, size in blocks(rows.nodes, (4, 1) if lanes == 1 else (3, 2, 1)):
@@ -135,8 +141,9 @@ def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value]]:
                 values = [others.load(span) * factor for factor in factors]
             else:
                 values = _dot_products(c, own, size, others, span)
+            present = first_lanes(columns.nodes - column, span)
             for r, value in enumerate(values):
-                yield c.op.weight + (first + r) * rows.stride + column, value
+                yield c.op.weight + (first + r) * rows.stride + column, value, present
 
 
 def _dot_products(c: Call, own: Pointer, rows: int, others: Pointer, columns: int) -> list[Value]:

@@ -73,7 +73,8 @@ class Plan:
 
     def weights(self, gains: np.ndarray) -> np.ndarray:
         """The weight array, from the gains by edge."""
-        weights = np.zeros(self.length, self._dtype)
+        # A single lane reads blocks by vectors. Only a small array is not worth aligning.
+        weights = (aligned if self.length > 256 else np.zeros)(self.length, self._dtype)
         weights[self.position] = gains  # edges that need no weight land on the spare last entry
         return weights
 

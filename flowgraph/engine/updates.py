@@ -29,17 +29,21 @@ class _Rule(NamedTuple):
     scalars: tuple[str, ...]
     arrays: tuple[str, ...]
 
-    def update(self, c: Call, gradients: Iterator[tuple[Value, Value]]) -> None:
-        """Change the weights at some positions, given a vector of their gradients for each."""
+    def update(self, c: Call, gradients: Iterator[tuple[Value, Value, Value | None]]) -> None:
+        """Change the weights at some positions, given a vector of their gradients for each.
+
+        Padding must not change. Its step is 0, or if all weights share one, it is not `present`.
+        """
         length, memory, vector = c.op.extra, c.w + c.op.extra, c.t.vector
         numbers = {name: memory[k] for k, name in enumerate(self.scalars)}
         numbers["items"] = c.steps.to_float().to_float(c.t.bits)
-        for at, g in gradients:
+        for at, g, present in gradients:
             places = {n: memory + _SCALARS + k * length + at for k, n in enumerate(self.arrays)}
             before = {name: place.load(vector) for name, place in places.items()}
             state, old = SimpleNamespace(**numbers, **before), (c.w + at).load(vector)
             new = self.formula(*self.options, old, g, state)
-            (c.w + at).store((before["step"] > 0).where(new, old))
+            free: Any = before["step"] > 0 if "step" in before else present
+            (c.w + at).store(free.where(new, old))
             for name, place in places.items():
                 if getattr(state, name) is not before[name]:
                     place.store(getattr(state, name))
@@ -53,15 +57,16 @@ def _update(c: Call, rule: _Rule) -> None:
     """
     op, g, ties = c.op, c.g, c.op.table
 
-    def gradients() -> Iterator[tuple[Value, Value]]:
+    def gradients() -> Iterator[tuple[Value, Value, None]]:
         for at in loop(op.count, c.t.vector):
-            yield at, (g + at).load(c.t.vector)
+            yield at, (g + at).load(c.t.vector), None
             (g + at).store(g.zeros(c.t.vector))
 
     for k in loop(op.depth, 2):
         g[ties[k + 1]] += g[ties[k]]
     c.w[op.extra + rule.scalars.index("updates")] += 1
-    rule.update(c, gradients())
+    if "step" in rule.arrays:
+        rule.update(c, gradients())
     for k in loop(op.depth, 2):
         c.w[ties[k]] = c.w[ties[k + 1]]
 
@@ -88,18 +93,22 @@ def sweep(
     `state` has numbers and arrays with an entry per free weight, and is updated in place. It
     must have `step` and `updates`, and gets `items`, the size of the batch.
     """
-    scalars = tuple(name for name, value in state.items() if not np.ndim(value))
-    arrays = tuple(name for name in state if name not in scalars)
+    direct = batch == 1 and plan.blocked and not (plan.wiring.ties or plan.wiring.delays)
+    given, step = dict(state), state["step"]
+    blocked = sum(op.count * op.depth for op, _ in plan.store.trained)
+    if direct and blocked == len(step) and 0 < step.min() == step.max():
+        given["step"] = step[0]  # an array of steps would take as much cache as the weights
+    scalars = tuple(name for name, value in given.items() if not np.ndim(value))
+    arrays = tuple(name for name in given if name not in scalars)
     first = plan.position[plan.wiring.free_edges]
     w = aligned(_SCALARS + (1 + len(arrays)) * plan.length, weights.dtype)
-    w[: plan.length + len(scalars)] = np.append(weights, [state[name] for name in scalars])
+    w[: plan.length + len(scalars)] = np.append(weights, [given[name] for name in scalars])
     rows = w[plan.length + _SCALARS :].reshape(len(arrays), plan.length)
     for row, name in zip(rows, arrays):
         row[first] = state[name]
 
-    job = Job(
-        plan, _linked(plan, data, cost, batch, _Rule(formula, options, scalars, arrays)), w, data
-    )
+    rule = _Rule(formula, options, scalars, arrays)
+    job = Job(plan, _linked(plan, data, cost, batch, rule, direct), w, data)
     for start, end in slices(4 * plan.work * data.steps, 0, data.count, batch):
         job.run(w[:0], start, end)
 
@@ -108,12 +117,12 @@ def sweep(
     return w[first].astype(float)
 
 
-def _linked(plan: Plan, data: Data, cost: str, batch: int, rule: _Rule) -> Linked:
+def _linked(plan: Plan, data: Data, cost: str, batch: int, rule: _Rule, direct: bool) -> Linked:
     wiring, linked = plan.wiring, plan.linked(lanes_for(plan, batch, data.steps), cost, "weights")
     ties = [pair for pair in wiring.ties.items() if wiring.free[pair[0]] >= 0]
     table = plan.position[np.array(ties, int).ravel()].tolist()
     whole = Op((_update, rule), count=plan.length, depth=len(table), extra=plan.length)
-    if batch > 1 or ties or wiring.delays or not plan.blocked:
+    if not direct:
         return linked.updating([whole], table, batch, gradient=True)
     blocks = [
         op._replace(kernel=(_update_block, rule), extra=plan.length) for op in linked.gradients
