@@ -64,7 +64,7 @@ class Network(nx.DiGraph):
 
     def add_input(self, node: Node) -> None:
         """Add the next column of x into `node`."""
-        self._refuse_bias(node)
+        self._check_target(node, by_branch=False)
         self._add_port(node, "input")
 
     def add_output(self, node: Node) -> None:
@@ -118,7 +118,7 @@ class Network(nx.DiGraph):
         The sum gets a trainable bias with the value `bias`, or no bias for None.
         """
         total = (name, "sum")
-        self._check_branch(total, name)
+        self._check_target(name)
         if total in self._node or self._pred.get(name):
             raise NetworkError(f"{name!r} is already in use: give the unit another name")
         branches.checked_function(function, total, name)
@@ -152,7 +152,8 @@ class Network(nx.DiGraph):
         """
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
-        check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
+        if type(delay) is not int or delay:
+            check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
         for node in sources:
             if node is not BIAS:
                 require_node(self, node)
@@ -284,14 +285,12 @@ class Network(nx.DiGraph):
 
     # Checks and bookkeeping. Builders check everything before they change anything.
 
-    def _refuse_bias(self, node: Node) -> None:
-        check_name(node)
-        if branches.is_bias(node, self._node.get(node, {})):
-            raise NetworkError(f"{node!r} is fixed at 1, so nothing can feed it")
-
-    def _check_target(self, v: Node) -> None:
-        self._refuse_bias(v)
-        if self._node.get(v, {}).get("product"):
+    def _check_target(self, v: Node, by_branch: bool = True) -> None:
+        check_name(v)
+        marks = self._node.get(v, {})
+        if branches.is_bias(v, marks):
+            raise NetworkError(f"{v!r} is fixed at 1, so nothing can feed it")
+        if by_branch and marks.get("product"):
             raise NetworkError(
                 f"{v!r} is a product node, which takes only its factors: add into one of them"
             )

@@ -105,6 +105,23 @@ def test_a_large_sparse_loop(dtype):
     assert_right(net, (19,), dtype)
 
 
+@pytest.mark.parametrize("batch_size", [1, 9])
+def test_updates_reach_both_copies_of_a_large_loops_weights(batch_size):
+    rng = np.random.default_rng(0)
+    x, d = rng.normal(size=(30, 3)), rng.normal(size=(30, 70))
+    trained, stepped = (wide_and_sparse([70, 70], "tanh", True, 0) for _ in range(2))
+    for net in trained, stepped:
+        for edge in net.free_branches[200::9]:
+            net.edges[edge].update(tie="t", weight=0.1)
+    assert fg.compile(trained)._snapshot.ready()[0].store.mirrors
+    rule = fg.GradientDescent(0.002)
+    fg.train(trained, x, d, optimizer=rule, batch_size=batch_size, shuffle=False, epochs=1)
+    for first in range(0, 30, batch_size):
+        batch = slice(first, first + batch_size)
+        stepped.weights = stepped.weights - 0.002 * fg.gradient(stepped, x[batch], d[batch]).vector
+    assert_allclose(trained.weights, stepped.weights, atol=1e-9)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_sparse_loop_whose_sums_have_other_readers(seed):
     net, rng = wide_and_sparse([45, 45], "tanh", True, seed), np.random.default_rng(seed)

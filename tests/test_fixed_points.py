@@ -72,6 +72,19 @@ def test_hard_linear_loops(matrix):
     assert_allclose(slope(net, x), inverse[[0, 0]], rtol=0, atol=1e-8 * np.abs(inverse).max())
 
 
+@pytest.mark.parametrize("feedback", [0.0, 0.9, -4.0])
+def test_a_large_sparse_linear_loop_is_right_to_the_tolerance(feedback):
+    """With -4, whole steps diverge in both directions."""
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(90, 90)) * (rng.random((90, 90)) < 0.06) / 4
+    matrix[7, 7] = feedback
+    net, x = units(matrix, "identity"), rng.normal(size=(11, 90))
+    inverse = np.linalg.inv(np.eye(90) - matrix)
+    for got, expected in zip(fg.forward(net, x).outputs, x @ inverse.T):
+        assert_allclose(got, expected, rtol=0, atol=1e-9 * np.abs(expected).max())
+    assert_allclose(slope(net, x), inverse[[0] * 11], rtol=0, atol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("matrix", "x"),
     [([[2]], [0]), ([[0, -3], [-3, 0]], [0.4, 0.4]), ([[3, 1], [-2.5, 0]], [0, 0])],

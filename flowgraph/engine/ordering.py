@@ -32,11 +32,11 @@ def levels(
                 waiting[v] -= 1
                 if not waiting[v]:
                     stage.append(v)
-    cycles: list[list[list[int]]] = [[] for _ in stages]
     if not any(waiting):
-        return stages, cycles
+        return stages, [[]] * len(stages)
 
     # Some nodes are on a cycle, or behind one.
+    cycles: list[list[list[int]]] = [[] for _ in stages]
     depth = {node: level for level, stage in enumerate(stages) for node in stage}
     before: dict[int, list[int]] = {node: [] for node in range(count) if waiting[node]}
     for u, v in zip(sources, targets):

@@ -76,7 +76,15 @@ class Plan:
         # A single lane reads blocks by vectors. Only a small array is not worth aligning.
         weights = (aligned if self.length > 256 else np.zeros)(self.length, self._dtype)
         weights[self.position] = gains  # edges that need no weight land on the spare last entry
+        if self.store.mirrors:
+            weights[self.mirrors[:, 0]] = weights[self.mirrors[:, 1]]
         return weights
+
+    @cached_property
+    def mirrors(self) -> np.ndarray:
+        """For each weight that is kept twice, the position of the copy and of the original."""
+        pairs = [(copy, self.store.position[edge]) for edge, copy in self.store.mirrors.items()]
+        return np.array(pairs, int).reshape(-1, 2)
 
     def slots(self, nodes: Sequence[int]) -> np.ndarray:
         """The list that makes the driver observe these nodes."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from array import array
 from collections.abc import Collection
@@ -92,6 +93,10 @@ class Scheduler(Emitter):
         self.partial |= driven
         self._in_blocks(loop, inner)
         self.gradient, self.head = gradient, None
+        if not self.tape:
+            # The way back reads the weights many times too, by source and from the last.
+            edges = sorted(itertools.chain(*inner.values()))
+            self.store.mirror(sorted(edges, key=self._origin.__getitem__, reverse=True))
 
         self.ops[start - 1] = Op(
             (settle, self.tape is None),

@@ -15,6 +15,7 @@ backpropagation network has the same eigenvalues, so it takes that gain from the
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 from collections.abc import Callable, Iterator
@@ -89,9 +90,12 @@ class _Loop:
     def remember(self, lanes: Value) -> None:
         """Keep y and its residual. Less that residual, y is an exact equilibrium."""
         self.sweep()
+        residual = Largest(self.zero)
         for y, f, rest, rest_slope in self.states(self.y, self.f, self.rest, self.rest_slope):
             self.put(rest, self.get(y), lanes)
-            self.put(rest_slope, self.get(f) - self.get(y), lanes)
+            self.put(rest_slope, slope := self.get(f) - self.get(y), lanes)
+            residual.see(slope)
+        self.residual.value = lanes.where(residual.value, self.residual.value)
 
     # Whole steps
 
@@ -295,7 +299,9 @@ def settle(c: Call, forward: bool) -> Value:
         failed = hard & fault.value.equals(0) & ~(resting & loop_.precise(gain.value))
         fault.value = failed.where(reason, fault.value)
 
-    loop_.sweep()
+    # Backward, a whole step leaves the signals that follow from y.
+    with contextlib.nullcontext() if forward else when(hard.any()):
+        loop_.sweep()
     for slot, value in (
         (Report.FAULT, fault),
         (Report.RESIDUAL, loop_.residual),

@@ -12,6 +12,7 @@ from flowgraph.engine.operation import Op
 from flowgraph.wiring import Wiring
 
 _SMALLEST_BLOCK = 12  # gains
+_FEWEST_MIRRORED = 256
 _SHORTEST_PACKED = 16  # gains; fewer lie in order by chance, and are not worth compiling a kernel
 
 
@@ -21,6 +22,7 @@ class Store:
     def __init__(self, wiring: Wiring, vector: int) -> None:
         self.position = array("q", [-1]) * len(wiring.sources)  # by edge
         self.owner = array("q", [0]) * len(wiring.sources)  # by edge: its dense block, from 1, or 0
+        self.mirrors: dict[int, int] = {}  # by edge: where the backpropagation network has a copy
         self.size = 0
         self.trained: list[tuple[Op, int]] = []  # blocks with a free weight, and their slots
         self._frozen = wiring.frozen
@@ -40,6 +42,13 @@ class Store:
             position[edge] = place
         self.size += len(edges)
         return first
+
+    def mirror(self, edges: list[int]) -> None:
+        """Keep copies of these edges' sparse weights, in this order, if there are many."""
+        edges = [edge for edge in edges if self.position[edge] >= 0 and not self.owner[edge]]
+        if len(edges) >= _FEWEST_MIRRORED:
+            self.mirrors.update(zip(edges, itertools.count(self.size)))
+            self.size += len(edges)
 
     def block(self, edges: list[list[int]]) -> tuple[int, int, int]:
         """The first position of a block, and the steps to the next target and the next source."""
@@ -65,9 +74,9 @@ class Store:
 
     def by_label(self, labels: np.ndarray) -> Filled:
         """For a graph whose gains are labelled with this one's edge numbers."""
-        return Filled(
-            *(array("q", np.asarray(a)[labels].tobytes()) for a in (self.position, self.owner))
-        )
+        position, owner = np.array(self.position), np.asarray(self.owner)
+        position[list(self.mirrors)] = list(self.mirrors.values())
+        return Filled(*(array("q", by_edge[labels].tobytes()) for by_edge in (position, owner)))
 
     def _padded(self, count: int) -> int:
         return -(-count // self._vector) * self._vector

@@ -53,7 +53,7 @@ class _Rule(NamedTuple):
 def _update(c: Call, rule: _Rule) -> None:
     """Update the first `count` weights, and clear their gradient.
 
-    The table pairs each tied weight with the first of its tie. Only those have a step.
+    The table pairs each tied or mirrored weight with its original. Only originals have a step.
     """
     op, g, ties = c.op, c.g, c.op.table
 
@@ -120,7 +120,7 @@ def sweep(
 def _linked(plan: Plan, data: Data, cost: str, batch: int, rule: _Rule, direct: bool) -> Linked:
     wiring, linked = plan.wiring, plan.linked(lanes_for(plan, batch, data.steps), cost, "weights")
     ties = [pair for pair in wiring.ties.items() if wiring.free[pair[0]] >= 0]
-    table = plan.position[np.array(ties, int).ravel()].tolist()
+    table = plan.position[np.array(ties, int).ravel()].tolist() + plan.mirrors.ravel().tolist()
     whole = Op((_update, rule), count=plan.length, depth=len(table), extra=plan.length)
     if not direct:
         return linked.updating([whole], table, batch, gradient=True)
