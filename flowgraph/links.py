@@ -25,15 +25,14 @@ def delay_line(net: Any, source: Node, delay: int) -> list[Node]:
 
 def refuse_repeats(net: Any, starts: list[Node], sums: list[Node]) -> None:
     """Refuse to link every start to every sum, if that gives some pair a second branch."""
-    distinct, seen = len(set(starts)) == len(starts), set()
-    for v in sums:
-        if v in seen or not (distinct and net._pred[v].keys().isdisjoint(starts)):
-            taken = {*net._pred[v], *(starts if v in seen else ())}
-            for u in starts:
-                if u in taken:
-                    refuse_second(u, v)
-                taken.add(u)
-        seen.add(v)
+    distinct = len(set(starts)) == len(starts) and len(set(sums)) == len(sums)
+    if distinct and all(net._pred[v].keys().isdisjoint(starts) for v in sums):
+        return
+    seen = set[Edge]()
+    for v, u in itertools.product(sums, starts):
+        if u in net._pred[v] or (u, v) in seen:
+            refuse_second(u, v)
+        seen.add((u, v))
 
 
 def drawn(net: Any, sums: list[Node], count: int) -> Iterator[float]:

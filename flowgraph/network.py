@@ -152,8 +152,7 @@ class Network(nx.DiGraph):
         """
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
-        if type(delay) is not int or delay:
-            check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
+        check("delay", delay, Whole(0, MAX_DELAY // max(1, len(sources))), NetworkError)
         for node in sources:
             if node is not BIAS:
                 require_node(self, node)
@@ -271,7 +270,7 @@ class Network(nx.DiGraph):
         edges: Iterable[tuple[Node, Node, dict[str, Any]]],
         copy: bool = True,
     ) -> Self:
-        """A network with these attributes, or copies of them. Edges must join the given nodes."""
+        """A network of these attributes or their copies, unchecked. Edges must join its nodes."""
         net = cls()
         net.graph.update(graph)
         marked, after, before = net._node, net._adj, net._pred

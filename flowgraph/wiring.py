@@ -161,7 +161,9 @@ def from_lists(
     net: nx.DiGraph, sources: list[int], targets: list[int], edges: Iterable[Attributes]
 ) -> tuple[Wiring, Gains]:
     """As `read`, given the numbers of each branch's ends, and its attributes."""
-    wiring = Wiring(list(net), sources, targets, [], [], set(), set(), set(), {}, {}, {}, set(), {})
+    wiring = Wiring(
+        list(net), sources, targets, [], [], biases=set(), products=set(), lagging=set()
+    )
     marked = []
     for k, (node, marks) in enumerate(net._node.items()):
         if marks or node is branches.BIAS:
@@ -198,7 +200,7 @@ def from_lists(
 
 def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hashable, int]) -> Any:
     """Note what is special about a branch, and return its gain."""
-    u, v = wiring.nodes[wiring.sources[edge]], wiring.nodes[wiring.targets[edge]]
+    u, v = wiring.edge(edge)
     match branches.kind(u, v, branch):
         case "nonlinear":
             wiring.functions[edge] = branches.checked_function(branch["function"], u, v)

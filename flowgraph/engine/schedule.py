@@ -94,9 +94,8 @@ class Scheduler(Emitter):
         self._in_blocks(loop, inner)
         self.gradient, self.head = gradient, None
         if not self.tape:
-            # The way back reads the weights many times too, by source and from the last.
-            edges = sorted(itertools.chain(*inner.values()))
-            self.store.mirror(sorted(edges, key=self._origin.__getitem__, reverse=True))
+            # The way back reads the weights many times too, in its own order.
+            self.store.mirror(itertools.chain(*inner.values()), self._origin)
 
         self.ops[start - 1] = Op(
             (settle, self.tape is None),

@@ -43,12 +43,13 @@ class Store:
         self.size += len(edges)
         return first
 
-    def mirror(self, edges: list[int]) -> None:
-        """Keep copies of these edges' sparse weights, in this order, if there are many."""
-        edges = [edge for edge in edges if self.position[edge] >= 0 and not self.owner[edge]]
-        if len(edges) >= _FEWEST_MIRRORED:
-            self.mirrors.update(zip(edges, itertools.count(self.size)))
-            self.size += len(edges)
+    def mirror(self, edges: Iterable[int], slots: list[int]) -> None:
+        """Copy these edges' sparse weights, if there are many, by source slot from the last."""
+        copied = [edge for edge in edges if self.position[edge] >= 0 and not self.owner[edge]]
+        if len(copied) >= _FEWEST_MIRRORED:
+            copied.sort(key=lambda edge: (-slots[edge], edge))
+            self.mirrors.update(zip(copied, itertools.count(self.size)))
+            self.size += len(copied)
 
     def block(self, edges: list[list[int]]) -> tuple[int, int, int]:
         """The first position of a block, and the steps to the next target and the next source."""
@@ -93,9 +94,10 @@ class Filled(Store):
         return {owner[edge] * span + slots[edge]: edge for edge in edges if owner[edge]}
 
     def packed(self, edges: list[int]) -> int:
+        if len(edges) < _SHORTEST_PACKED:
+            return -1
         first = self.position[edges[0]]
-        ordered = all(self.position[edge] == k for k, edge in enumerate(edges, first))
-        return first if ordered and len(edges) >= _SHORTEST_PACKED else -1
+        return first if all(self.position[e] == k for k, e in enumerate(edges, first)) else -1
 
     def block(self, edges: list[list[int]]) -> tuple[int, int, int]:
         first = self.position[edges[0][0]]
