@@ -15,9 +15,9 @@ import numpy as np
 
 import _options
 import flowgraph as fg
-from flowgraph.extras import require
 from flowgraph.interop.neat import from_genome, write_back
-from flowgraph.snapshot import shared_plans
+from flowgraph.running.snapshot import shared_plans
+from flowgraph.support.extras import require
 
 neat = require("neat", "neat")
 

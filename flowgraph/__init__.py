@@ -29,16 +29,16 @@ from flowgraph.analysis import transfer, verify_transposition
 from flowgraph.backprop import backpropagate
 from flowgraph.branches import BIAS
 from flowgraph.checks import check_gradient
-from flowgraph.costs import Cost
+from flowgraph.engine.threads import set_threads
 from flowgraph.errors import ConvergenceError, FlowGraphError, NetworkError
 from flowgraph.files import load, save
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.optimizers import GradientDescent
 from flowgraph.program import compile, forward, gradient
+from flowgraph.running.costs import Cost
 from flowgraph.structure.cascade import cascade_correlation
 from flowgraph.structure.pruning import prune
-from flowgraph.threads import set_threads
 from flowgraph.topologies import from_networkx, layered
 from flowgraph.training.loop import train
 from flowgraph.transforms import linearize, transpose, unroll
@@ -85,3 +85,13 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'flowgraph' has no attribute {name!r}")
     drawing = importlib.import_module("flowgraph.drawing")
     return drawing if name == "drawing" else getattr(drawing, name)
+
+
+def _in_notebook(net: Network, include: Any = None, exclude: Any = None) -> dict[str, Any]:
+    from flowgraph.drawing.figures import notebook_bundle
+
+    return notebook_bundle(net)
+
+
+# Jupyter shows a network as its figure. The two meet here, so that a network knows no drawing.
+Network._repr_mimebundle_ = _in_notebook

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
-from flowgraph.building import set_ports
-from flowgraph.costs import Cost, scored_nodes
+from flowgraph.building.common import set_ports
 from flowgraph.errors import NumericalError
 from flowgraph.network import Network
 from flowgraph.program import forward
 from flowgraph.results import Signals
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.running.costs import Cost, scored_nodes
+from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
 
 __all__ = ["Backpropagation", "backpropagate"]

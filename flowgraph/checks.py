@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.errors import ConvergenceError, GradientError, NumericalError
 from flowgraph.network import Network
-from flowgraph.settings import WHOLE, check
-from flowgraph.snapshot import Snapshot, score, totals
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot, score, totals
+from flowgraph.support.ranges import WHOLE, check
 
 __all__ = ["GradientCheck", "check_gradient"]
 

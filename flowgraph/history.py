@@ -138,7 +138,7 @@ class Record:
 
 
 def _plot(run: History | Record, ax: Any, along: Sequence[int], label: str, **style: Any) -> Figure:
-    from flowgraph.canvas import NotebookFigure
+    from flowgraph.support.canvas import NotebookFigure
 
     if ax is None:
         ax = NotebookFigure((5, 3.2), layout="constrained").add_subplot()

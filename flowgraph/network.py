@@ -11,13 +11,14 @@ import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph import branches, links, summary
+from flowgraph import branches
 from flowgraph.branches import BIAS, Attributes, Edge, Node, check_name, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError
+from flowgraph.graph import links, summary
+from flowgraph.graph.weights import checked_weights, free_weights, random_weights
+from flowgraph.graph.wiring import ports, read, uncollected
 from flowgraph.nonlinearities import Nonlinearity
-from flowgraph.settings import WHOLE, Whole, check
-from flowgraph.weights import checked_weights, free_weights, random_weights
-from flowgraph.wiring import ports, read, uncollected
+from flowgraph.support.ranges import WHOLE, Whole, check
 
 MAX_DELAY = 1_000_000
 
@@ -243,11 +244,6 @@ class Network(nx.DiGraph):
             return "\n  ".join(summary.lines(self))
         except NetworkError as error:
             return f"{self!r}, malformed: {error}"
-
-    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, Any]:
-        from flowgraph.drawing.figures import notebook_bundle
-
-        return notebook_bundle(self)
 
     def copy(self, as_view: bool = False) -> Network:
         """An independent copy. Unlike networkx's, it shares no array of gains."""

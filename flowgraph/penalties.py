@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flowgraph.derivatives.second import roughness
-from flowgraph.patterns import Patterns, add_up
-from flowgraph.settings import require
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.patterns import Patterns, add_up
+from flowgraph.running.snapshot import Snapshot
+from flowgraph.support.ranges import require
 
 __all__ = ["Curvature", "Elimination", "Exponential", "Laplacian", "Penalty"]
 

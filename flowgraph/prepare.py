@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.building import set_ports
-from flowgraph.data import numbers
+from flowgraph.building.common import set_ports
+from flowgraph.data.arrays import numbers
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
-from flowgraph.settings import WHOLE, check
-from flowgraph.snapshot import input_rows
+from flowgraph.running.snapshot import input_rows
+from flowgraph.support.ranges import WHOLE, check
 
 __all__ = ["normalize", "one_hot", "soft_targets", "split"]
 

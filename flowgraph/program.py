@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from flowgraph.cluster import on_cluster
-from flowgraph.costs import Cost
 from flowgraph.derivatives.second import hessian_vector
+from flowgraph.graph.weights import checked_weights
 from flowgraph.network import Network
-from flowgraph.patterns import add_up, read_patterns
 from flowgraph.results import Gradient, Signals
-from flowgraph.snapshot import Snapshot, totals
-from flowgraph.weights import checked_weights
+from flowgraph.running.cluster import on_cluster
+from flowgraph.running.costs import Cost
+from flowgraph.running.patterns import add_up, read_patterns
+from flowgraph.running.snapshot import Snapshot, totals
 
 __all__ = ["Program", "compile", "forward", "gradient"]
 

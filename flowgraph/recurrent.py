@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.building import (
+from flowgraph.building.common import (
     Function,
     PerNode,
     Ports,
     check_counts,
     check_links,
     counts,
-    numbered,
+    layer_names,
     per_node,
     randomized,
     unconnected,
@@ -170,7 +170,7 @@ def lstm(
     fan_in = [first, *sizes]
     check_links(sum(4 * n * (m + n) for m, n in zip(fan_in, sizes)) + sizes[-1] * last)
     net, (sources, _, outer) = unconnected([inputs, 0, outputs], "identity", "identity")
-    for cells in numbered("h", sizes):
+    for cells in layer_names("h", sizes):
         _add_cells(net, sources, cells)
         sources = cells
     net.connect(sources, outer, 0.0)
@@ -210,7 +210,7 @@ def lstm_from_torch(parameters: Mapping[str, Any]) -> Network:
     sizes = [hh.shape[1] for _, hh, _ in layers]
     net = lstm(layers[0][0].shape[1], sizes)
     sources = net.inputs
-    for cells, (ih, hh, bias) in zip(numbered("h", sizes), layers):
+    for cells, (ih, hh, bias) in zip(layer_names("h", sizes), layers):
         feeding = [*sources, *((cell, "delay", 1) for cell in cells), BIAS]
         gates = [net.sum_of((cell, gate)) for gate in _GATES for cell in cells]
         for gate, row in zip(gates, np.column_stack([ih, hh, bias]).tolist()):

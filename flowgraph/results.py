@@ -9,8 +9,8 @@ import numpy as np
 
 from flowgraph.branches import Edge, Node
 from flowgraph.errors import FlowGraphError, NotFoundError
-from flowgraph.links import link_number
-from flowgraph.wiring import Wiring
+from flowgraph.graph.links import link_number
+from flowgraph.graph.wiring import Wiring
 
 __all__ = ["Gradient", "Signals"]
 

@@ -14,15 +14,15 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from flowgraph.columns import labels, order
-from flowgraph.costs import scored_nodes
+from flowgraph.data.columns import labels, order
 from flowgraph.history import uninterrupted
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.optimizers import Automatic, Optimizer
 from flowgraph.penalties import Penalty
 from flowgraph.program import Program, forward
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.costs import scored_nodes
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.topologies import layered
 from flowgraph.training.loop import train
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flowgraph.history import Progress
-from flowgraph.settings import COUNT, require
+from flowgraph.support.ranges import COUNT, require
 
 __all__ = ["CostBelow", "ErrorBelow", "Patience", "SlowProgress"]
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from flowgraph.branches import BIAS
-from flowgraph.extras import require
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
+from flowgraph.support.extras import require
 
 if TYPE_CHECKING:
     from hypothesis import strategies as st

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import networkx as nx
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.building import Function, Ports, check_links, counts, randomized, unconnected
+from flowgraph.building.common import Function, Ports, check_links, counts, randomized, unconnected
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 

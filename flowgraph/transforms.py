@@ -20,9 +20,9 @@ from flowgraph.branches import (
     varies,
 )
 from flowgraph.errors import NetworkError
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
-from flowgraph.settings import COUNT, check
-from flowgraph.wiring import read
+from flowgraph.support.ranges import COUNT, check
 
 Branch = dict[str, Any]
 

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.building import set_ports
-from flowgraph.data import numbers
+from flowgraph.building.common import set_ports
+from flowgraph.data.arrays import numbers
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network, require_node
-from flowgraph.settings import Whole, check
+from flowgraph.support.ranges import Whole, check
 
 __all__ = ["add_polynomial", "add_radial", "add_softmax"]
 

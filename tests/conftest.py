@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import flowgraph as fg
-from flowgraph.snapshot import shared_plans
+from flowgraph.running.snapshot import shared_plans
 
 # FLOWGRAPH_EXAMPLES=10000 makes a stress run of the property tests.
 settings.register_profile(

@@ -40,7 +40,6 @@ def test_imports_point_one_way():
     assert set(place.values()) == set(depth)
 
     graph = nx.DiGraph(imports())
-    graph.remove_edge("flowgraph.network", "flowgraph.drawing.figures")  # for Jupyter
     assert [(u, v) for u, v in graph.edges if depth[place[u]] > depth[place[v]]] == []
     assert [loop for loop in nx.strongly_connected_components(graph) if len(loop) > 1] == []
 

@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import flowgraph as fg
-from flowgraph.patterns import read_patterns
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.patterns import read_patterns
+from flowgraph.running.snapshot import Snapshot
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")

@@ -15,7 +15,7 @@ import flowgraph as fg
 from flowgraph.derivatives import join
 from flowgraph.derivatives.forward_mode import gauss_newton
 from flowgraph.derivatives.second import diagonal_hessian, roughness
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.testing import problems
 
 trainable = problems(max_nodes=6).filter(lambda problem: len(problem[0].weights))

@@ -296,7 +296,7 @@ import os, numpy as np, threadpoolctl, flowgraph as fg
 program, x = fg.compile(fg.layered([50, 50])), np.ones((20_000, 50))
 cost = program.gradient(x, x).cost
 with threadpoolctl.threadpool_limits(1):
-    assert fg.threads.available() == 1 or not threadpoolctl.threadpool_info()
+    assert fg.engine.threads.available() == 1 or not threadpoolctl.threadpool_info()
 if not (child := os.fork()):
     os._exit(program.gradient(x, x).cost != cost)
 raise SystemExit(os.waitpid(child, 0)[1])

@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import build
 
 import flowgraph as fg
-from flowgraph.links import link_number
-from flowgraph.wiring import read
+from flowgraph.graph.links import link_number
+from flowgraph.graph.wiring import read
 
 
 def sample():

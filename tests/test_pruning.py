@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import flowgraph as fg
 from flowgraph import testing
-from flowgraph.patterns import read_patterns
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.patterns import read_patterns
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.structure.baseline import constant_costs
 from flowgraph.structure.retraining import Retraining, measured_decay
 

@@ -226,7 +226,8 @@ def test_settings_out_of_range(make, message):
 
 
 def test_built_in_rules_and_penalties_update_in_compiled_code(monkeypatch):
-    monkeypatch.setattr("flowgraph.data.Data.batches", None)  # which the way through Python needs
+    # The way through Python needs this.
+    monkeypatch.setattr("flowgraph.data.arrays.Data.batches", None)
     assert steps(GradientDescent(0.25), 1, start=1, penalty=Exponential(1), batch_size=1) == [1]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from workloads import ONLINE_STEP, Workload
 
 import flowgraph as fg
-from flowgraph import threads
+from flowgraph.engine import threads
 from flowgraph.simd import jit, trace
 
 

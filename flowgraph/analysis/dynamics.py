@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
-from flowgraph.building import PerNode, per_node, set_ports, with_drives
+from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
 from flowgraph.engine.layout import Layout
 from flowgraph.errors import NetworkError
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
 from flowgraph.results import Signals
-from flowgraph.settings import check
-from flowgraph.snapshot import input_rows
-from flowgraph.wiring import read
+from flowgraph.running.snapshot import input_rows
+from flowgraph.support.ranges import check
 
 MAX_NUMBERS = 100_000_000
 """The most patterns × steps × lagging nodes that `simulate` will take."""

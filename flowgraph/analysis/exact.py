@@ -17,7 +17,7 @@ from typing import Any
 from flowgraph.analysis.linear import Equations
 from flowgraph.branches import Cofactor, Slope
 from flowgraph.errors import NetworkError
-from flowgraph.extras import require
+from flowgraph.support.extras import require
 
 MAX_WORK = 500_000
 """The most work that an exact result may take, in products of two short fractions."""

@@ -12,9 +12,9 @@ import numpy as np
 
 from flowgraph.branches import Symbol
 from flowgraph.errors import NetworkError, NumericalError, listing
+from flowgraph.graph.wiring import Wiring, components, is_loop, reachable, read
 from flowgraph.network import Network
 from flowgraph.transforms import AT_OPERATING_POINT, require_linear
-from flowgraph.wiring import Wiring, components, is_loop, reachable, read
 
 _COLUMNS = 64  # right-hand sides per solve
 

@@ -13,12 +13,12 @@ from flowgraph.analysis.dynamics import lagging, opened, require_lag
 from flowgraph.analysis.linear import Equations, solve
 from flowgraph.branches import Node
 from flowgraph.errors import NetworkError
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 from flowgraph.program import compile
-from flowgraph.snapshot import input_rows
+from flowgraph.running.snapshot import input_rows
 from flowgraph.transforms import linearize
-from flowgraph.wiring import read
 
 
 def _x_log_x(x: np.ndarray) -> np.ndarray:

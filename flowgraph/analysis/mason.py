@@ -17,10 +17,10 @@ from flowgraph.analysis.linear import Equations, is_exact
 from flowgraph.analysis.transfer import single
 from flowgraph.branches import Node
 from flowgraph.errors import NetworkError, NotFoundError, listing
-from flowgraph.extras import require
+from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
-from flowgraph.settings import COUNT, check
-from flowgraph.wiring import Wiring
+from flowgraph.support.extras import require
+from flowgraph.support.ranges import COUNT, check
 
 _OUTSIDE = -1
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from flowgraph.analysis.dynamics import one_pattern
 from flowgraph.branches import Edge, Node, finite
-from flowgraph.building import find_gain, set_ports
+from flowgraph.building.common import find_gain, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError
 from flowgraph.network import Network, require_network, require_node
 from flowgraph.program import compile

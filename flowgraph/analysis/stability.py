@@ -22,15 +22,15 @@ from flowgraph.analysis.dynamics import (
 )
 from flowgraph.analysis.linear import Equations, delay_gains, is_symbol, solve
 from flowgraph.branches import Node, refuse_symbol
-from flowgraph.building import PerNode, set_ports
+from flowgraph.building.common import PerNode, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.program import compile, forward
-from flowgraph.settings import WHOLE, Whole, check
-from flowgraph.snapshot import input_rows
+from flowgraph.running.snapshot import input_rows
+from flowgraph.support.ranges import WHOLE, Whole, check
 from flowgraph.transforms import linearize, require_linear
-from flowgraph.wiring import read
 
 MAX_STATES = 2_000
 """The most nodes of a state whose eigenvalues will be computed, since that takes a dense matrix."""

@@ -9,8 +9,8 @@ import numpy as np
 from flowgraph.analysis.exact import Budget, delay, expression, polynomials, quotient
 from flowgraph.analysis.linear import Equations, is_exact, is_symbol, solve
 from flowgraph.errors import NetworkError
-from flowgraph.extras import require
 from flowgraph.network import Network
+from flowgraph.support.extras import require
 
 
 def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:

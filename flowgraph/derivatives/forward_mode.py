@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost, curvature
-from flowgraph.data import NO_SPANS, Data
+from flowgraph.data.arrays import NO_SPANS, Data
 from flowgraph.derivatives.joint import Derived, with_increments
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
-from flowgraph.patterns import chunks
 from flowgraph.results import Gradient
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.running.costs import Cost, curvature
+from flowgraph.running.patterns import chunks
+from flowgraph.running.snapshot import Snapshot, score
 
 MAX_JACOBIAN = 1 << 28
 MAX_REAL_TIME = 10_000

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Cofactor, Node, Slope, varies
-from flowgraph.building import set_ports
+from flowgraph.building.common import set_ports
+from flowgraph.engine.numbered import numbered
 from flowgraph.errors import NetworkError
-from flowgraph.labelled import labelled
+from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network, require_network
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.transforms import linearize
-from flowgraph.wiring import Gains, Wiring, read
 
 
 def join(net: Network, linear: Network, tag: str = "twin") -> Network:
@@ -80,7 +80,7 @@ def _factors(joint: Network, gain: Slope | Cofactor) -> Sequence[Node]:
 
 
 def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
-    """A labelled network joined to the increments that a change of its free weights causes.
+    """A numbered network joined to the increments that a change of its free weights causes.
 
     As in figure C1.2.13, the change dw of the gain j → i adds y_j·dw into node i's twin. The
     changes are extra inputs, or else gains with labels that follow those of the edges.
@@ -116,7 +116,7 @@ class Derived:
 
     @staticmethod
     def of(snapshot: Snapshot, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
-        """`make(net, wiring, *options)`, for the labelled network whose outputs `cost` reads."""
+        """`make(net, wiring, *options)`, for the numbered network whose outputs `cost` reads."""
         wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
         if wiring.varying:
             u, v = wiring.edge(next(iter(wiring.varying)))
@@ -126,7 +126,7 @@ class Derived:
             )
         key = make, outputs, *options
         if key not in snapshot.plans:
-            net = labelled(wiring, outputs)
+            net = numbered(wiring, outputs)
             for edge, pair in enumerate(zip(wiring.sources, wiring.targets)):
                 if edge not in wiring.functions and pair[1] not in wiring.products:
                     net.edges[pair].update(label=edge, trainable=bool(wiring.free[edge] >= 0))

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.building import set_ports
-from flowgraph.costs import Cost, curvature_along, curvature_diagonal
-from flowgraph.data import NO_SPANS, Data
+from flowgraph.building.common import set_ports
+from flowgraph.data.arrays import NO_SPANS, Data
 from flowgraph.derivatives.joint import Derived, join, with_increments
 from flowgraph.errors import NetworkError
+from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
 from flowgraph.nonlinearities import unknown
-from flowgraph.patterns import chunks
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.running.costs import Cost, curvature_along, curvature_diagonal
+from flowgraph.running.patterns import chunks
+from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
-from flowgraph.wiring import Wiring
 
 
 def hessian_vector(snapshot: Snapshot, data: Data, cost: str | Cost, v: np.ndarray) -> np.ndarray:

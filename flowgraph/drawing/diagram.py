@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Node
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
-from flowgraph.wiring import read
 
 
 class Diagram:

@@ -18,7 +18,6 @@ import numpy as np
 from matplotlib.image import imsave
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost
 from flowgraph.drawing import views
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.notation import (
@@ -37,6 +36,7 @@ from flowgraph.drawing.text import Run, Text, number, overbar, symbol, typeset
 from flowgraph.drawing.views import View
 from flowgraph.files.disk import FilePath, replacing
 from flowgraph.network import Network
+from flowgraph.running.costs import Cost
 
 MAX_NUMBERS = 300_000
 """A page holds as many patterns and steps as fit in this."""

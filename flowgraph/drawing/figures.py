@@ -12,9 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import Edge, Node
-from flowgraph.building import find_gain
-from flowgraph.canvas import png
-from flowgraph.costs import Cost
+from flowgraph.building.common import find_gain
 from flowgraph.drawing import branch_view, notation, overview, unit_view, views
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.notation import DERIVATIVE, Chapter, Panel, Shading
@@ -27,6 +25,8 @@ from flowgraph.drawing.views import View
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 from flowgraph.results import Gradient
+from flowgraph.running.costs import Cost
+from flowgraph.support.canvas import png
 
 MAX_FOR_NOTEBOOK = 200_000
 """The most nodes and branches of a network that displays itself as a picture."""

@@ -21,9 +21,9 @@ from matplotlib.path import Path
 from matplotlib.text import Text
 from matplotlib.transforms import Affine2D, Bbox
 
-from flowgraph.canvas import NotebookFigure
 from flowgraph.drawing.scene import Box, Label, Scene, union
 from flowgraph.drawing.text import FONT, face, outline, overbar, string, typeset
+from flowgraph.support.canvas import NotebookFigure
 
 MARGIN = 8.0
 LARGEST = 30.0  # inches; a larger picture is scaled down

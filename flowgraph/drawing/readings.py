@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from flowgraph.backprop import backpropagate
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.network import Network
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.transforms import transpose
 
 Slot = tuple[str, int]

@@ -10,15 +10,15 @@ from typing import Any
 
 from flowgraph.branches import Cofactor, Slope
 from flowgraph.engine.dense import dense
-from flowgraph.engine.kernels import Rule, applied, cleared, elementwise, multiplied, sparse
+from flowgraph.engine.kernels import Summand, applied, cleared, elementwise, multiplied, sparse
 from flowgraph.engine.layout import IMPULSE, Layout
+from flowgraph.engine.numbered import Given
 from flowgraph.engine.operation import Code
 from flowgraph.engine.ordering import Stage
 from flowgraph.engine.store import Store, shared_runs
-from flowgraph.labelled import Given
+from flowgraph.graph.wiring import Wiring
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.simd.mapping import reference
-from flowgraph.wiring import Wiring
 
 _IDENTITY = reference(nonlinearity("identity").function)
 _SMALLEST_SEARCHED = 16  # the gains in a stage
@@ -28,7 +28,7 @@ _LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branche
 Incoming = Mapping[int, list[int]] | Sequence[list[int]]
 """For each node, the edges to be added into it."""
 
-Term = tuple[Rule, tuple[Any, int], int, tuple[int, ...]]
+Term = tuple[Summand, tuple[Any, int], int, tuple[int, ...]]
 """What one branch adds into a node, if not a constant gain: rule, function, source and factors."""
 
 

@@ -10,9 +10,8 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from flowgraph import threads
-from flowgraph.data import NO_SPANS, Data
-from flowgraph.engine import driver, workers
+from flowgraph.data.arrays import NO_SPANS, Data
+from flowgraph.engine import driver, threads, workers
 from flowgraph.engine.plan import Linked, Plan, Want, aligned
 from flowgraph.engine.settle import Fault
 from flowgraph.engine.tile import REPORT, Failure

@@ -19,7 +19,7 @@ from flowgraph.simd.mapping import each
 from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, sums, when
 
 Step = Callable[[Value, Value], Value]
-Rule = Callable[[Call, Any, Value, Value], Value]
+Summand = Callable[[Call, Any, Value, Value], Value]
 """What a branch makes of its source's value, which lies at some offset in the run of sources."""
 
 

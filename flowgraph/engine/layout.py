@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from flowgraph.engine.ordering import Stage, downstream, levels
-from flowgraph.wiring import Wiring
+from flowgraph.graph.wiring import Wiring
 
 ALIVE = 0  # 1 in the lanes that hold a pattern, and 0 in the rest
 IMPULSE = 1  # 1 at the first step: a delay's initial value is a gain from here

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 
-from flowgraph.wiring import components, is_loop
+from flowgraph.graph.wiring import components, is_loop
 
 Stage = list[int]
 """Nodes that do not depend on each other."""

@@ -14,12 +14,12 @@ import numpy as np
 from flowgraph import transforms
 from flowgraph.engine import dense, driver, kernels, scoring
 from flowgraph.engine.layout import IMPULSE, Layout
+from flowgraph.engine.numbered import Draft, numbered, read_numbered
 from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.schedule import Schedule, Scheduler
 from flowgraph.engine.store import Store
-from flowgraph.labelled import Draft, labelled, read_numbered
+from flowgraph.graph.wiring import Wiring, reachable, uncollected
 from flowgraph.simd import jit
-from flowgraph.wiring import Wiring, reachable, uncollected
 
 _WINDOW_BYTES = 1 << 17
 
@@ -145,7 +145,7 @@ class Plan:
     @cached_property
     def _transposed(self) -> tuple[Wiring, Store, np.ndarray]:
         back, labels = read_numbered(
-            transforms.transpose(transforms.linearize(labelled(self.wiring, self.outputs, Draft)))
+            transforms.transpose(transforms.linearize(numbered(self.wiring, self.outputs, Draft)))
         )
         edges = labels.constant.astype(int)
         return back, self.store.by_label(edges), edges

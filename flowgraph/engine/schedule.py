@@ -14,7 +14,7 @@ from flowgraph.engine.layout import REPORT_SLOTS, Layout, Loop
 from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.settle import settle
 from flowgraph.engine.store import Filled, Store
-from flowgraph.wiring import Wiring
+from flowgraph.graph.wiring import Wiring
 
 # With this many blocks, few gains lie within one, so its states may as well advance one by one.
 _MANY_BLOCKS = 6

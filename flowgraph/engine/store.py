@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from flowgraph.engine.operation import Op
-from flowgraph.wiring import Wiring
+from flowgraph.graph.wiring import Wiring
 
 _SMALLEST_BLOCK = 12  # gains
 _FEWEST_MIRRORED = 256
@@ -74,7 +74,7 @@ class Store:
             self.trained.append((op, slot))
 
     def by_label(self, labels: np.ndarray) -> Filled:
-        """For a graph whose gains are labelled with this one's edge numbers."""
+        """For a graph whose gains are numbered with this one's edge numbers."""
         position, owner = np.array(self.position), np.asarray(self.owner)
         position[list(self.mirrors)] = list(self.mirrors.values())
         return Filled(*(array("q", by_edge[labels].tobytes()) for by_edge in (position, owner)))

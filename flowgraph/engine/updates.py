@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.engine import dense
 from flowgraph.engine.execute import Job, lanes_for, slices
 from flowgraph.engine.operation import Call, Op, kernel

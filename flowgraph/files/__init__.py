@@ -20,9 +20,9 @@ from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files import disk
 from flowgraph.files.disk import FilePath
 from flowgraph.files.values import decode, encode
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Functions, Nonlinearity, by_name
-from flowgraph.wiring import read
 
 VERSION = 1
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from flowgraph.errors import FormatError
-from flowgraph.wiring import uncollected
+from flowgraph.graph.wiring import uncollected
 
 FilePath = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowgraph.errors import NetworkError
-from flowgraph.extras import require
+from flowgraph.support.extras import require
 
 _FUNCTIONS = "exp", "log", "sin", "cos", "tan", "tanh"
 _LARGEST_POWER = 1000

@@ -17,9 +17,9 @@ from typing import Any
 from flowgraph.branches import BIAS, Edge, Node, finite
 from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files.disk import FilePath, reading
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import NONLINEARITIES, Functions, Nonlinearity, by_name
-from flowgraph.wiring import read
 
 __all__ = ["from_genome", "from_json", "write_back"]
 

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flowgraph.errors import NetworkError, listing
-from flowgraph.extras import require
 from flowgraph.files.disk import FilePath, replacing
+from flowgraph.graph.wiring import Wiring, components
 from flowgraph.interop.onnx_formulas import FORMULAS
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES
-from flowgraph.snapshot import Snapshot
-from flowgraph.wiring import Wiring, components
+from flowgraph.running.snapshot import Snapshot
+from flowgraph.support.extras import require
 
 if TYPE_CHECKING:
     import onnx

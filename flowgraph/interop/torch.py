@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from flowgraph.extras import require
 from flowgraph.network import Network
 from flowgraph.program import Program, compile
+from flowgraph.support.extras import require
 
 if TYPE_CHECKING:
     import torch

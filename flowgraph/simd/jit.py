@@ -125,7 +125,7 @@ def _named(template: Any, name: str, **names: Any) -> FunctionType:
 def _source_digest() -> bytes:
     """numba watches only the file that holds a function, and traced code comes from many."""
     package = Path(__file__).parents[1]
-    patterns = "simd/*.py", "engine/*.py", "nonlinearities.py", "penalties.py", "training/*.py"
+    patterns = "simd/*.py", "engine/*.py", "nonlinearities/*.py", "penalties.py", "training/*.py"
     files = sorted(file for pattern in patterns for file in package.glob(pattern))
     return hashlib.blake2b(b"".join(file.read_bytes() for file in files)).digest()
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.costs import Cost
-from flowgraph.data import Data
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.data.arrays import Data
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.training.problem import Problem
 
 _LEAD = 1e-4  # the least share of a constant's cost that counts as doing better

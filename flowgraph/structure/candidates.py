@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from flowgraph.branches import BIAS
-from flowgraph.costs import Cost
 from flowgraph.history import uninterrupted
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.penalties import Exponential
 from flowgraph.program import compile
+from flowgraph.running.costs import Cost
 from flowgraph.training.loop import train
 from flowgraph.training.rules import Adam
 

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost, curvature_diagonal
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.history import INTERRUPTED, Record, uninterrupted
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity, nonlinearity
 from flowgraph.penalties import Exponential
 from flowgraph.program import compile
-from flowgraph.settings import COUNT, WHOLE, check
-from flowgraph.snapshot import score
+from flowgraph.running.costs import Cost, curvature_diagonal
+from flowgraph.running.snapshot import score
 from flowgraph.stopping import SlowProgress
 from flowgraph.structure.candidates import best_candidate, layer
 from flowgraph.structure.task import Task
+from flowgraph.support.ranges import COUNT, WHOLE, check
 from flowgraph.training.loop import train
 from flowgraph.training.second_order import LBFGS, LevenbergMarquardt
 

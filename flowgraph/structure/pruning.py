@@ -11,18 +11,18 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost
 from flowgraph.edits import hidden_units
 from flowgraph.errors import NumericalError
 from flowgraph.history import INTERRUPTED, Record
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
-from flowgraph.settings import WHOLE, check
-from flowgraph.snapshot import Snapshot, totals
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot, totals
 from flowgraph.structure.baseline import beats, constant_costs
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
+from flowgraph.support.ranges import WHOLE, check
 from flowgraph.training.loop import train
 from flowgraph.training.second_order import MAX_WEIGHTS
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Edge
-from flowgraph.costs import Cost
 from flowgraph.history import Progress, uninterrupted
 from flowgraph.network import Network
 from flowgraph.penalties import Exponential, Penalty
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.stopping import SlowProgress
 from flowgraph.training.coordinates import fit_coordinates
 from flowgraph.training.loop import hurried, train

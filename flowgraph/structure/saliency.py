@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.edits import delay_line, hidden_units
+from flowgraph.edits import delayed_copies, hidden_units
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.network import Network
 from flowgraph.training.coordinates import fit_coordinates, mean_powers, unit_biases
@@ -67,7 +67,7 @@ class Subject:
         """For each hidden unit, the places of the weights that it feeds, now or after a delay."""
         wiring, groups = self.problem.snapshot.wiring, []
         for unit in hidden_units(self.net):
-            line = [wiring.node_numbers[node] for node in delay_line(self.net, unit)]
+            line = [wiring.node_numbers[node] for node in delayed_copies(self.net, unit)]
             places = wiring.free[[edge for node in line for edge in wiring.outgoing[node]]]
             groups.append(tuple(np.unique(places[places >= 0])))
         return [np.array(group) for group in dict.fromkeys(groups) if group]

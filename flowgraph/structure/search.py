@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from flowgraph.cleanup import simplify
+from flowgraph.edits.cleanup import simplify
 from flowgraph.network import Network
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.structure.baseline import beats
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS, Cut, Proposal, Subject

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
-from flowgraph.cluster import on_cluster
-from flowgraph.costs import Cost, check_targets
-from flowgraph.data import Data, numbers
+from flowgraph.data.arrays import Data, numbers
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.prepare import usable_spread
-from flowgraph.snapshot import Snapshot, score
+from flowgraph.running.cluster import on_cluster
+from flowgraph.running.costs import Cost, check_targets
+from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.training.problem import read_sets
 from flowgraph.units import add_softmax
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.data import Data
-from flowgraph.patterns import Patterns, windows
-from flowgraph.settings import check
+from flowgraph.data.arrays import Data
+from flowgraph.graph.weights import random_weights
+from flowgraph.running.patterns import Patterns, windows
 from flowgraph.stopping import SlowProgress
+from flowgraph.support.ranges import check
 from flowgraph.training import grey_box
 from flowgraph.training.coordinates import Coordinates, fit_coordinates
 from flowgraph.training.optimizer import Optimizer, Report
 from flowgraph.training.problem import LONG_WINDOW, Point, Problem
 from flowgraph.training.rules import Adam, AdaptiveSteps, Robust, until
 from flowgraph.training.second_order import LBFGS
-from flowgraph.weights import random_weights
 
 _DECAYED, _UNDECAYED, _LONG = (
     SlowProgress(1e-3, 20),

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.data import Data
-from flowgraph.patterns import chunks
+from flowgraph.data.arrays import Data
+from flowgraph.graph.wiring import Wiring, reachable
 from flowgraph.prepare import usable_spread
-from flowgraph.snapshot import Snapshot
+from flowgraph.running.patterns import chunks
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.training.problem import Problem
-from flowgraph.wiring import Wiring, reachable
 
 
 @dataclass(frozen=True)

@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.costs import Cost
 from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.graph.weights import random_weights
 from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
 from flowgraph.program import Program, State, snapshot_of
-from flowgraph.settings import COUNT, WHOLE, check
-from flowgraph.snapshot import Snapshot, totals
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot, totals
 from flowgraph.stopping import Patience, SlowProgress
+from flowgraph.support.ranges import COUNT, WHOLE, check
 from flowgraph.training.automatic import Automatic
 from flowgraph.training.optimizer import Optimizer, Stop, check_optimizer
 from flowgraph.training.problem import Point, Problem, read_sets
-from flowgraph.weights import random_weights
 
 Watcher = Callable[[Progress], Any]
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.derivatives.forward_mode import RealTime
 from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.patterns import Local, resume, windows
 from flowgraph.penalties import Curvature, Penalty
+from flowgraph.running.patterns import Local, resume, windows
 from flowgraph.training.problem import Point, Problem
 
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.costs import Cost
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.derivatives.forward_mode import gauss_newton
 from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.patterns import Local, Patterns, add_up, read_patterns, resume, windows
+from flowgraph.graph.wiring import Gains
 from flowgraph.penalties import Penalty
-from flowgraph.snapshot import Snapshot, totals
-from flowgraph.wiring import Gains
+from flowgraph.running.costs import Cost
+from flowgraph.running.patterns import Local, Patterns, add_up, read_patterns, resume, windows
+from flowgraph.running.snapshot import Snapshot, totals
 
 LONG_WINDOW = 4096
 

@@ -17,8 +17,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flowgraph.errors import ConvergenceError
-from flowgraph.settings import COUNT, check, require
 from flowgraph.stopping import SlowProgress
+from flowgraph.support.ranges import COUNT, check, require
 from flowgraph.training import passes
 from flowgraph.training.optimizer import Optimizer, Report, Stop, check_optimizer
 from flowgraph.training.problem import Point, Problem

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph import threads
-from flowgraph.settings import COUNT, require
+from flowgraph.engine import threads
+from flowgraph.support.ranges import COUNT, require
 from flowgraph.training.optimizer import Optimizer, Report, require_batch
 from flowgraph.training.problem import Point, Problem
 

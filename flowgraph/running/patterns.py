@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from flowgraph.cluster import Remote, on_cluster
-from flowgraph.costs import Cost
-from flowgraph.data import Data, arranged
-from flowgraph.snapshot import Snapshot
+from flowgraph.data.arrays import Data, arranged
+from flowgraph.running.cluster import Remote, on_cluster
+from flowgraph.running.costs import Cost
+from flowgraph.running.snapshot import Snapshot
 
 T = TypeVar("T")
 

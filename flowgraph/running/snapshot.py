@@ -12,15 +12,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import DTypeLike
 
-from flowgraph import diagnosis
 from flowgraph.branches import refuse_symbol
-from flowgraph.costs import Cost, check_targets, scored_nodes
-from flowgraph.data import NO_SPANS, Data, read_inputs, read_state, read_targets
+from flowgraph.data.arrays import NO_SPANS, Data, read_inputs, read_state, read_targets
 from flowgraph.errors import NetworkError
+from flowgraph.graph.weights import free_weights
+from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network, require_network
-from flowgraph.settings import check
-from flowgraph.weights import free_weights
-from flowgraph.wiring import Gains, Wiring, read
+from flowgraph.running import diagnosis
+from flowgraph.running.costs import Cost, check_targets, scored_nodes
+from flowgraph.support.ranges import check
 
 if TYPE_CHECKING:
     from flowgraph.engine.plan import Plan, Want

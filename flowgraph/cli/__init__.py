@@ -92,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def demo(options: argparse.Namespace) -> None:
     """Train a network of each kind, and write a figure and an explorer page."""
-    from flowgraph import demo
+    from flowgraph.cli import demo
 
     demo.run()
 

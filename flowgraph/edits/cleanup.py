@@ -8,9 +8,9 @@ import numpy as np
 
 from flowgraph.branches import BIAS, Node
 from flowgraph.errors import ConvergenceError, NumericalError
+from flowgraph.graph.wiring import Gains, Wiring, reachable, read
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
-from flowgraph.wiring import Gains, Wiring, reachable, read
 
 
 def simplify(net: Network) -> None:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from flowgraph.data import Data
-from flowgraph.extras import require
-from flowgraph.snapshot import Snapshot
+from flowgraph.data.arrays import Data
+from flowgraph.running.snapshot import Snapshot
+from flowgraph.support.extras import require
 
 T = TypeVar("T")
 Change = tuple[Callable[..., Data], tuple[Any, ...]]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import BIAS, Node, is_bias
-from flowgraph.cleanup import keep_sequential, simplify
+from flowgraph.edits.cleanup import keep_sequential, simplify
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
@@ -113,9 +113,9 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
         raise NetworkError(f"{unit!r} is an input, an output or the bias: choose a hidden unit")
     if owners := [v for v in net[unit] if unit == (v, "sum")]:
         raise NetworkError(f"{unit!r} is the sum of the unit {owners[0]!r}: choose a hidden unit")
-    if any(net.nodes[v].get("product") for node in delay_line(net, unit) for v in net[node]):
+    if any(net.nodes[v].get("product") for node in delayed_copies(net, unit) for v in net[node]):
         raise NetworkError(f"{unit!r} is a factor of a product: remove that product first")
-    line, total, sequential = delay_line(net, unit), net.sum_of(unit), net.sequential
+    line, total, sequential = delayed_copies(net, unit), net.sum_of(unit), net.sequential
     if x is not None:
         signals = forward(net, x)
         means = [_mean(signals[node], node) for node in line]
@@ -130,7 +130,7 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
         keep_sequential(net)
 
 
-def delay_line(net: nx.DiGraph, unit: Node) -> list[Node]:
+def delayed_copies(net: nx.DiGraph, unit: Node) -> list[Node]:
     """A unit, and the inner nodes that hold only its past values."""
     line = [unit]
     for node in line:

@@ -7,7 +7,7 @@ from numbers import Integral
 import networkx as nx
 
 from flowgraph.errors import listing
-from flowgraph.wiring import read
+from flowgraph.graph.wiring import read
 
 
 def _count(number: int, noun: str) -> str:

@@ -10,7 +10,7 @@ from flowgraph.branches import Edge, Node, check_name, varies
 from flowgraph.errors import NetworkError, NotFoundError, listing
 from flowgraph.network import Network, require_node
 from flowgraph.nonlinearities import Nonlinearity
-from flowgraph.settings import Whole, check
+from flowgraph.support.ranges import Whole, check
 
 Function = str | Nonlinearity
 Ports = int | Iterable[Node]  # how many inputs or outputs, or their names
@@ -26,7 +26,7 @@ def unconnected(
     """A network of inputs and unconnected units, and their names layer by layer."""
     net = Network()
     inputs, outputs = _ports("x", sizes[0]), _ports("o", sizes[-1])
-    hidden = numbered("h", counts(sizes)[1:-1])
+    hidden = layer_names("h", counts(sizes)[1:-1])
     for name, count in Counter(itertools.chain(inputs, *hidden, outputs)).items():
         if count > 1:
             raise NetworkError(
@@ -64,10 +64,10 @@ def _names(ports: Any) -> list[Node] | None:
 
 def _ports(letter: str, ports: Any) -> list[Node]:
     names = _names(ports)
-    return numbered(letter, [ports])[0] if names is None else names
+    return layer_names(letter, [ports])[0] if names is None else names
 
 
-def numbered(letter: str, sizes: Iterable[int]) -> list[list[Node]]:
+def layer_names(letter: str, sizes: Iterable[int]) -> list[list[Node]]:
     """Names for layers of these sizes, counted from 1 through all of them."""
     numbers = itertools.count(1)
     return [[f"{letter}{next(numbers)}" for _ in range(size)] for size in sizes]

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any, Self
 
 from flowgraph.branches import Node, Symbol
+from flowgraph.graph.wiring import Gains, Wiring, from_lists
 from flowgraph.network import Network
-from flowgraph.wiring import Gains, Wiring, from_lists
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def read_numbered(net: Network) -> tuple[Wiring, Gains]:
     return from_lists(net, draft.sources, draft.targets, draft.attributes())
 
 
-def labelled(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Network) -> Network:
+def numbered(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Network) -> Network:
     """The network with numbers for names, and each edge's number in place of its gain.
 
     The labels come through `linearize` and `transpose`, and say which weight each branch of the

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.wiring import Gains, Wiring
+from flowgraph.graph.wiring import Gains, Wiring
 
 
 def free_weights(wiring: Wiring, gains: Gains) -> np.ndarray:

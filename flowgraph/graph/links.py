@@ -10,8 +10,8 @@ from typing import Any
 
 from flowgraph.branches import Edge, Node, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError, listing
-from flowgraph.settings import WHOLE, check
-from flowgraph.wiring import Wiring
+from flowgraph.graph.wiring import Wiring
+from flowgraph.support.ranges import WHOLE, check
 
 
 def delay_line(net: Any, source: Node, delay: int) -> list[Node]:

@@ -7,9 +7,9 @@ from typing import NoReturn
 
 import numpy as np
 
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.errors import NumericalError
-from flowgraph.wiring import Wiring
+from flowgraph.graph.wiring import Wiring
 
 
 def explain(

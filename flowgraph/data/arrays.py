@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from flowgraph.columns import by_name, labels, listed
-from flowgraph.wiring import Gains, Wiring
+from flowgraph.data.columns import by_name, labels, listed
+from flowgraph.graph.wiring import Gains, Wiring
 
 NO_SPANS = np.empty(0, np.int64)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.data import Data
+from flowgraph.data.arrays import Data
 from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.graph.wiring import Wiring
 from flowgraph.nonlinearities import nonlinearity
-from flowgraph.wiring import Wiring
 
 # Each cross-entropy, with the output nonlinearity that it includes. With "given", d is ∂E/∂o.
 _INCLUDED = {"quadratic": None, "logistic": "logistic", "softmax": "exp", "given": None}

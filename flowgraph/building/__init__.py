@@ -1,0 +1,1 @@
+"""Ways to make a network other than branch by branch."""

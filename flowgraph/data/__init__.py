@@ -1,0 +1,1 @@
+"""Users' data, checked and laid out as rows for the engine."""

@@ -1,0 +1,1 @@
+"""What a `Network` rests on: its flat form, its links and its weights."""

@@ -1,0 +1,1 @@
+"""A network's runs on checked data, here or on a cluster."""
