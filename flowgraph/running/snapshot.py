@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flowgraph.branches import refuse_symbol
-from flowgraph.data.arrays import NO_SPANS, Data, read_inputs, read_state, read_targets
+from flowgraph.data.arrays import NO_SPANS, Data, read_inputs, read_targets
+from flowgraph.data.state import read_state
 from flowgraph.errors import NetworkError
 from flowgraph.graph.weights import free_weights
 from flowgraph.graph.wiring import Gains, Wiring, read
