@@ -1,16 +1,18 @@
 """What figures say: symbols, numbers, names, views and errors."""
 
 import base64
+import html
 import io
 import pickle
+import re
 import subprocess
 import sys
+import warnings
 from xml.etree import ElementTree
 
 import matplotlib
 import networkx as nx
 import numpy as np
-import pygraphviz
 import pytest
 from matplotlib.figure import Figure
 
@@ -176,14 +178,17 @@ def test_names_stay_text_in_figures():
 def test_names_stay_text_in_dot():
     net = chain([*NAMES, 1, "1"])
     net.add_gain("h:1", "h:1", -0.5)
-    graph = pygraphviz.AGraph(string=fg.drawing.to_dot(net))
-    assert (len(graph), len(graph.edges()), graph.has_edge("2", "2")) == (
-        len(net),
-        net.size(),
-        True,
-    )
-    written = set(ElementTree.fromstring(graph.draw(format="svg", prog="dot")).itertext())
-    assert {*map(str, NAMES), "−0.5"} <= written
+    with warnings.catch_warnings(action="ignore"):  # pydot's grammar uses pyparsing's old names
+        (graph,) = pytest.importorskip("pydot").graph_from_dot_data(fg.drawing.to_dot(net))
+
+    def shown(part):
+        """Graphviz reads entities in a label, and backslashes as escapes such as \\N."""
+        escapes = {"\\\\": "\\", '\\"': '"'}
+        return html.unescape(re.sub(r"\\.", lambda m: escapes[m[0]], part.get("label")[1:-1]))
+
+    assert [shown(node) for node in graph.get_nodes()] == list(map(str, net))
+    assert len(graph.get_edges()) == net.size()
+    assert [shown(edge) for edge in graph.get_edge("2", "2")] == ["−0.5"]
 
 
 @pytest.mark.parametrize("kind", ["png", "svg", "pdf"])

@@ -173,6 +173,17 @@ def test_a_self_loop_is_visible():
     assert np.ptp(loop.points, axis=0).min() > 15
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_shuffled_tree_is_drawn_without_crossings(seed):
+    tree = nx.balanced_tree(2, 4, nx.DiGraph).reverse()
+    graph = nx.empty_graph(np.random.default_rng(seed).permutation(31).tolist(), nx.DiGraph)
+    graph.add_edges_from(tree.edges)
+    pos = layout(fg.from_networkx(graph, range(15, 31), [0]), view="units")
+    for (a, b), (c, d) in itertools.combinations(tree.edges, 2):
+        if pos[a][0] == pos[c][0]:
+            assert (pos[a][1] - pos[c][1]) * (pos[b][1] - pos[d][1]) >= 0
+
+
 def test_full_layers_keep_their_order():
     pos = layout(fg.layered([4, 8, 2]))
     assert (np.diff([pos[f"h{k}"][1] for k in range(1, 9)]) < 0).all()

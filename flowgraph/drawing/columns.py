@@ -7,17 +7,18 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import networkx as nx
 import numpy as np
-import pygraphviz
 from scipy.optimize import isotonic_regression
 
-MAX_FOR_DOT = 900
-"""Nodes and edges. dot slows down steeply beyond, and cannot be interrupted."""
+from flowgraph.drawing.crossings import untangle
+
+MAX_UNTANGLED = 900
+"""Nodes and links. Beyond, no eye follows single links, and their crossings are not counted."""
 
 LONGEST_LOOP = 8
 """A loop of more units is ranked by distance from the inputs, not given a column for each."""
 
 Link = tuple[int, int]
-Tie = tuple[int, int, float, float]  # a link as in `heights`, and how hard it pulls
+Spring = tuple[int, int, float, float]  # a link as in `heights`, and how hard it pulls
 
 
 def rank(
@@ -79,19 +80,21 @@ def heights(
     nodes = list(column)
     number = {node: k for k, node in enumerate(nodes)}
     ranks, room = list(column.values()), [rows.get(node, 1.0) for node in nodes]
-    ties = [(number[u], number[v], drop, 1.0) for u, v, drop in links if column[u] < column[v]]
+    springs = [(number[u], number[v], drop, 1.0) for u, v, drop in links if column[u] < column[v]]
     chains = [[number[node] for node in dict.fromkeys(order)] for order in orders]
     chains = [
         [k for k in chain if ranks[k] == place]
         for chain in chains
         for place in sorted({ranks[k] for k in chain})
     ]
-    level, twins = np.arange(len(nodes), dtype=float), _twins(ties, ranks, chains)
-    small = len(nodes) + sum(2 * (ranks[v] - ranks[u]) - 1 for u, v, *_ in ties) <= MAX_FOR_DOT
+    level, twins = np.arange(len(nodes), dtype=float), _twins(springs, ranks, chains)
+    small = len(nodes) + sum(2 * (ranks[v] - ranks[u]) - 1 for u, v, *_ in springs) <= MAX_UNTANGLED
     if small:
-        ties = _split_long(ties, ranks, room)
-        level = _dot_order(ranks, [(u, v) for u, v, *_ in ties], chains)
-    level = _relax(level, np.array(ranks), np.array(room), ties, chains + twins, reorder=not small)
+        springs, blocks = _split_long(springs, ranks, room)
+        level = untangle(ranks, blocks, [(u, v) for u, v, *_ in springs], chains)
+    level = _relax(
+        level, np.array(ranks), np.array(room), springs, chains + twins, reorder=not small
+    )
     if spread:
         level = _spread(level[: len(nodes)], np.array(ranks[: len(nodes)]))
     return dict(zip(nodes, level.tolist()))
@@ -103,10 +106,10 @@ def _spread(level: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return (place - (counts[ranks] - 1) / 2) * (counts.max() / counts[ranks]) ** 0.7
 
 
-def _twins(ties: list[Tie], ranks: list[int], chains: list[list[int]]) -> list[list[int]]:
+def _twins(springs: list[Spring], ranks: list[int], chains: list[list[int]]) -> list[list[int]]:
     """Nodes with the same neighbours, such as a full layer. They can keep the network's order."""
     around: list[set[int]] = [set() for _ in ranks]
-    for u, v, *_ in ties:
+    for u, v, *_ in springs:
         around[u].add(v)
         around[v].add(u)
     groups: dict[object, list[int]] = {}
@@ -115,47 +118,35 @@ def _twins(ties: list[Tie], ranks: list[int], chains: list[list[int]]) -> list[l
     return [group for group in groups.values() if len(group) > 1]
 
 
-def _split_long(ties: list[Tie], ranks: list[int], room: list[float]) -> list[Tie]:
-    """Give a link a slim node of its own in each column that it passes, to keep a way open."""
-    short = []
-    for u, v, drop, pull in ties:
+def _split_long(
+    springs: list[Spring], ranks: list[int], room: list[float]
+) -> tuple[list[Spring], list[int]]:
+    """Give a link a slim node of its own in each column that it passes, to keep a way open.
+
+    The slim nodes of one link make a block, and every other node is a block by itself.
+    """
+    short, blocks = [], list(range(len(ranks)))
+    for u, v, drop, pull in springs:
         passed = range(ranks[u] + 1, ranks[v])
         way = [u, *range(len(ranks), len(ranks) + len(passed)), v]
         ranks.extend(passed)
         room.extend([0.0] * len(passed))
+        blocks += [blocks[-1] + 1] * len(passed)
         pull *= 0.6 if passed else 1
         short += [(a, b, drop * (a == u), pull) for a, b in itertools.pairwise(way)]
-    return short
-
-
-def _dot_order(ranks: list[int], links: list[Link], chains: list[list[int]]) -> np.ndarray:
-    """Ask dot for an order within each column. It sees only numbers, never names or weights."""
-    lines = ['digraph { splines=none; nslimit=1; node [shape=point, label=""];']
-    for place in sorted(set(ranks)):
-        members = " ".join(str(k) for k, own in enumerate(ranks) if own == place)
-        lines.append(f"{{ rank=same; {members} }}")
-    flat = dict.fromkeys(pair for chain in chains for pair in itertools.pairwise(chain))
-    lines += [f"{u} -> {v};" for u, v in [*dict.fromkeys(links), *flat]]
-    graph = pygraphviz.AGraph(string="\n".join([*lines, "}"]))
-    try:
-        graph.layout("dot")
-        return np.array(
-            [float(graph.get_node(k).attr["pos"].split(",")[0]) for k in range(len(ranks))]
-        )
-    finally:
-        graph.close()
+    return short, blocks
 
 
 def _relax(
     level: np.ndarray,
     ranks: np.ndarray,
     room: np.ndarray,
-    ties: list[Tie],
+    springs: list[Spring],
     chains: list[list[int]],
     reorder: bool,
 ) -> np.ndarray:
     """Move each node towards the mean of its neighbours, as far as its column leaves room."""
-    table = np.array(ties).reshape(-1, 4)
+    table = np.array(springs).reshape(-1, 4)
     here, there = np.concatenate([table[:, :2], table[:, 1::-1]]).astype(int).T
     drop, pull = np.concatenate([table[:, 2], -table[:, 2]]), np.tile(table[:, 3], 2)
     weight = np.bincount(here, pull, len(ranks)) + 1e-3

@@ -23,7 +23,7 @@ from matplotlib.transforms import Affine2D, Bbox
 
 from flowgraph.drawing.scene import Box, Label, Scene, union
 from flowgraph.drawing.text import FONT, face, outline, overbar, string, typeset
-from flowgraph.support.canvas import NotebookFigure
+from flowgraph.support.canvas import NotebookFigure, shown_once
 
 MARGIN = 8.0
 LARGEST = 30.0  # inches; a larger picture is scaled down
@@ -114,7 +114,7 @@ def paint(scenes: Sequence[Scene], frame: Box, axes: Sequence[Axes] | None) -> F
         spans = [(bottom, top)] * len(scenes)
     for scene, ax, (low, high) in zip(scenes, axes, spans):
         paint_in(ax, scene, (left, low, right, high))
-    return axes[0].figure.figure  # the second step leads out of a subfigure
+    return shown_once(axes[0].figure.figure)  # the second step leads out of a subfigure
 
 
 def blank(points: np.ndarray) -> Figure:
