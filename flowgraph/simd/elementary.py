@@ -23,7 +23,7 @@ _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """A function of traced values, with the name that its machine code is cached under."""
+    """A function of traced values, as against one of floats."""
 
     name: str
     function: Callable[..., Value]

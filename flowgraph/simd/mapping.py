@@ -7,10 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import ArrayLike
 
-from flowgraph.simd import jit
+from flowgraph.simd import calling, jit
 from flowgraph.simd.elementary import Formula
 from flowgraph.simd.trace import Pointer, Value, blocks, call, pack
 
@@ -27,23 +26,18 @@ def each(formula: Formula | None, address: Value, x: Value) -> Value:
     return pack([call(address, wide[lane]) for lane in range(x.width)]).to_float(x.info.bits)
 
 
-@jit.takes("FFiiii")
+@jit.takes("FFii")
 def _map(
-    target: jit.Target, x: Pointer, y: Pointer, count: Value, address: Value, *rest: Any
+    target: jit.Target, x: Pointer, y: Pointer, count: Value, address: Value, formula: Any
 ) -> None:
-    *_, formula = rest
     for at, width in blocks(count, (target.lanes, 1)):
         (y + at).store(each(formula, address, (x + at).load(width)))
 
 
-def _enter(kernel: int, x: np.ndarray, y: np.ndarray, address: int) -> float:
-    return jit.invoke(kernel, (x, y, x.size, address, 0, 0))
-
-
 @functools.cache
 def _entry(bits: int) -> Callable[..., float]:
-    vector = jit.array(bits, 1)
-    return jit.entry(_enter, (types.int64, vector, vector, types.int64))
+    vector = calling.floats(bits, 1)
+    return calling.entry(call, (int, vector, vector, int, int))
 
 
 def evaluate(function: Callable[[Any], Any], s: ArrayLike) -> np.ndarray:
@@ -54,5 +48,5 @@ def evaluate(function: Callable[[Any], Any], s: ArrayLike) -> np.ndarray:
     y = np.empty_like(x)
     formula, address = reference(function)
     kernel = jit.address(_map, jit.Target(bits, jit.VECTOR_BITS // bits), formula)
-    _entry(bits)(kernel, x.reshape(-1), y.reshape(-1), address)
+    _entry(bits)(kernel, x.reshape(-1), y.reshape(-1), x.size, address)
     return y

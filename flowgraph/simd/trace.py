@@ -1,6 +1,6 @@
 """Trace Python functions into LLVM's generic vectors, which are tied to no CPU.
 
-A traced function runs once, when its kernel is compiled. Arithmetic on a `Value` emits an
+A traced function runs once, before its kernel's first use. Arithmetic on a `Value` emits an
 instruction. `loop`, `repeat` and `when` emit control flow, while Python's own `for` and `if`
 act at compile time, so they unroll and specialise. State that changes in a loop is a `Variable`.
 """
@@ -8,34 +8,47 @@ act at compile time, so they unroll and specialise. State that changes in a loop
 from __future__ import annotations
 
 import functools
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 INT, _WORD = ir.IntType(64), ir.IntType(32)
 FLOATS = {64: ir.DoubleType(), 32: ir.FloatType()}
 
-# Tracing happens under numba's compiler lock, so one builder serves all threads.
 _builder: Any = None
+_lock = threading.RLock()  # one builder serves all threads
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @contextmanager
 def tracing(builder: ir.IRBuilder) -> Iterator[None]:
     global _builder
-    outer, _builder = _builder, builder
-    try:
-        yield
-    finally:
-        _builder = outer
+    with _lock:
+        outer, _builder = _builder, builder
+        try:
+            yield
+        finally:
+            _builder = outer
 
 
-def _intrinsic(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [operand.type for operand in operands])
-    return _builder.call(cgutils.get_or_insert_function(_builder.module, signature, name), operands)
+def external(name: str, result: ir.Type, *operands: ir.Value) -> ir.Value:
+    """Call a function by its name: one of LLVM's intrinsics, or one of the process."""
+    signature, module = ir.FunctionType(result, [part.type for part in operands]), _builder.module
+    return _builder.call(module.globals.get(name) or ir.Function(module, signature, name), operands)
+
+
+def _reserve(kind: ir.Type, count: int | None = None) -> ir.Value:
+    """Room on the stack, taken once however often the code around it runs."""
+    with _builder.goto_entry_block():
+        return _builder.alloca(kind, count)
 
 
 def _arithmetic(real: str, whole: str, swap: bool = False) -> Callable[[Value, Any], Value]:
@@ -112,7 +125,7 @@ class Value:
     def intrinsic(self, name: str, *others: Any) -> Value:
         operands = [self.ir, *(self.constant(other).ir for other in others)]
         suffix = f"v{self.width}" * bool(self.width) + self.element.intrinsic_name
-        return Value(_intrinsic(f"llvm.{name}.{suffix}", self.ir.type, *operands))
+        return Value(external(f"llvm.{name}.{suffix}", self.ir.type, *operands))
 
     def fma(self, factor: Any, addend: Any) -> Value:
         return self.intrinsic("fmuladd", factor, addend)
@@ -279,11 +292,11 @@ class Pointer:
     def prefetch(self) -> None:
         """Start to bring this address into the cache. It need not be valid."""
         address = Pointer(self.ir, ir.IntType(8)).ir
-        _intrinsic("llvm.prefetch.p0", ir.VoidType(), address, _WORD(0), _WORD(3), _WORD(1))
+        external("llvm.prefetch.p0", ir.VoidType(), address, _WORD(0), _WORD(3), _WORD(1))
 
     def scratch(self, count: int) -> Pointer:
         """Room on the stack for `count` numbers of this type."""
-        place = cgutils.alloca_once(_builder, self.element, count)
+        place = _reserve(self.element, count)
         place.align = 64
         return Pointer(place, self.element)
 
@@ -309,18 +322,18 @@ class Pointer:
         zeros = self.zeros(lanes.width)
         name = f"llvm.masked.load.v{lanes.width}{self.element.intrinsic_name}.p0"
         operands = self._vector(lanes.width), _WORD(4), lanes.ir, zeros.ir
-        return Value(_intrinsic(name, zeros.ir.type, *operands))
+        return Value(external(name, zeros.ir.type, *operands))
 
     def write(self, value: Value, lanes: Value) -> None:
         name = f"llvm.masked.store.v{lanes.width}{self.element.intrinsic_name}.p0"
-        _intrinsic(name, ir.VoidType(), value.ir, self._vector(lanes.width), _WORD(4), lanes.ir)
+        external(name, ir.VoidType(), value.ir, self._vector(lanes.width), _WORD(4), lanes.ir)
 
 
 class Variable:
     """A value that can be assigned to inside traced control flow."""
 
     def __init__(self, initial: int | Value) -> None:
-        self._place = cgutils.alloca_once(_builder, integer(initial).ir.type)
+        self._place = _reserve(integer(initial).ir.type)
         self.value = integer(initial)
 
     @property
