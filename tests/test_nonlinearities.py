@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import mpmath as mp
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import build
 
 import flowgraph as fg
-from flowgraph.nonlinearities import NONLINEARITIES
+from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 
 INF, NAN, HALF_PI = math.inf, math.nan, math.pi / 2
 # Each function exactly, and its values at minus and plus infinity.
@@ -31,10 +32,83 @@ EXACT = {
     "reciprocal": (lambda s: 1 / s, 0, 0),
 }
 POSITIVE = "log", "sqrt"
+POWERS = 0, 1, 3, 4, 7, -1, -2, -3, 0.5, 1.5, -0.5, 1 / 3, 2.7, -41.3, 150, 1e300
+CIRCULAR = "sin", "cos", "tan", "sinh", "cosh", "tanh"
+# These follow numpy, at its edges too.
+NUMPY = {
+    **{
+        name: (getattr(np, name), getattr(mp, name.replace("arc", "a")))
+        for name in [*CIRCULAR, *(f"arc{name}" for name in CIRCULAR), "expm1", "log1p"]
+    },
+    "abs": (np.abs, abs),
+    "sign": (np.sign, mp.sign),
+    "floor": (np.floor, mp.floor),
+    "step": (lambda s: 1.0 * (s > 0), lambda s: mp.mpf(s > 0)),
+    "log_abs": (lambda s: np.where(s == 0, -1e30, np.log(abs(s))), lambda s: mp.log(abs(s))),
+    "parity": (lambda s: np.select([abs(s) % 2 == 0, abs(s) % 2 == 1], [1, -1], NAN), None),
+    **{
+        f"power({p})": (lambda s, p=p: np.power(s, np.full_like(s, p)), lambda s, p=p: s**p)
+        for p in POWERS
+    },
+}
 
 
 def test_every_function_is_tested_here_or_against_neat_python():
-    assert set(EXACT) == {name for name in NONLINEARITIES if not name.startswith("neat_")}
+    assert {name for name in NONLINEARITIES if not name.startswith("neat_")} <= {*EXACT, *NUMPY}
+
+
+def awkward(dtype):
+    """All sizes and both signs, the ends of each domain, and where exponentials overflow."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    near = np.geomspace(float(info.eps), 0.5, 200)
+    s = [
+        np.geomspace(float(info.smallest_subnormal), float(info.max) / 2, 2000),
+        rng.uniform(0, [[1], [4], [100], [760]], (4, 2000)).ravel(),
+        np.r_[1 - near, 1 + near, :9, 0.5, 89.2, 710.3, info.max, INF, NAN],
+    ]
+    return np.concatenate([*s, *map(np.negative, s)]).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("name", NUMPY)
+def test_values_are_within_five_ulp_of_numpy(name, dtype):
+    s = awkward(dtype)
+    with np.errstate(all="ignore"):
+        expected = NUMPY[name][0](s.astype(float)).astype(dtype)
+        got, finite = nonlinearity(name)(s), np.isfinite(expected)
+        assert_array_equal(got[~finite], expected[~finite])
+        assert (abs(got - expected) / np.spacing(abs(expected)))[finite].max() <= 5
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in NUMPY if name not in ("parity", "power(1e+300)")]
+)
+def test_three_derivatives_of_those(name):
+    numpy, exact = NUMPY[name]
+    s = np.array([-30.5, -3.3, -0.9, -0.01, 0.02, 0.6, 1.1, 2.5, 60.5])
+    with np.errstate(invalid="ignore"):
+        s = s[np.isfinite(numpy(s))]
+    for order in 1, 2, 3:
+        with mp.workdps(60):
+            expected = [float(mp.diff(exact, float(v), order)) for v in s]
+        assert_allclose(nonlinearity(name + "'" * order)(s), expected, rtol=1e-12, atol=1e-50)
+
+
+def test_slopes_at_zero_are_finite():
+    slopes = {"power(1)": 1, "power(2)'": 2, "power(1.5)'": 0, "abs'": 0}
+    for name in "power(0.5)", "power(-2)", "power(0)", "log_abs", "abs", "step", "parity", *slopes:
+        assert nonlinearity(name).slope(0.0) == slopes.get(name, 0)
+
+
+def test_a_power_has_one_name_which_survives_files_and_pickles(tmp_path):
+    cube = nonlinearity("power(-3.0)")
+    assert cube is nonlinearity("power(-3)") is pickle.loads(pickle.dumps(cube))
+    net = build("x", "y", ("x", "h", cube), ("h", "y", f"power({1 / 3})"))
+    fg.save(net, tmp_path / "net.json")
+    assert fg.forward(fg.load(tmp_path / "net.json"), [4]).outputs == pytest.approx(0.25)
+    for name in "power(nan)", "power(p)", "power":
+        with pytest.raises(fg.NetworkError, match=r"power\("):
+            nonlinearity(name)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -50,10 +124,10 @@ def test_values_are_within_four_ulp(name, dtype):
     s = (s if name in POSITIVE else np.concatenate([s, -s])).astype(dtype)
     with mp.workdps(40), np.errstate(over="ignore"):
         expected = np.array([float(exact(mp.mpf(float(v)))) for v in s]).astype(dtype)
-    got, finite = fg.nonlinearities.nonlinearity(name)(s), np.isfinite(expected)
+    got, finite = nonlinearity(name)(s), np.isfinite(expected)
     assert_array_equal(got[~finite], expected[~finite])
     assert (abs(got[finite] - expected[finite]) <= 4 * np.spacing(abs(expected[finite]))).all()
-    edges = fg.nonlinearities.nonlinearity(name)(np.array([-INF, INF, NAN], dtype))
+    edges = nonlinearity(name)(np.array([-INF, INF, NAN], dtype))
     assert_allclose(edges, [low, high, NAN], rtol=2 * info.eps)
 
 
@@ -76,7 +150,7 @@ def test_slopes_in_the_engine_and_out(name):
     s = s if name in POSITIVE else np.concatenate([s, -s])
     with mp.workdps(40):
         expected = [float(mp.diff(EXACT[name][0], float(v))) for v in s]
-    assert_allclose(fg.nonlinearities.nonlinearity(name).slope(s), expected, rtol=1e-14, atol=1e-15)
+    assert_allclose(nonlinearity(name).slope(s), expected, rtol=1e-14, atol=1e-15)
     net = build("x", "y", ("x", "s", 1), ("s", "y", name))
     linear = fg.Cost(lambda o, d: o, lambda o, d: np.ones_like(o))
     g = fg.gradient(net, s, s, cost=linear, inputs=True)

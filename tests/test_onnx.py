@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from oracle import build
 
 import flowgraph as fg
-from flowgraph.nonlinearities import NONLINEARITIES
+from flowgraph.nonlinearities import NONLINEARITIES, nonlinearity
 from flowgraph.testing import problems
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
@@ -45,11 +45,11 @@ def test_any_network_without_a_fixed_point(problem):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("name", NONLINEARITIES)
+@pytest.mark.parametrize("name", [*NONLINEARITIES, "power(1.5)", "power(-3)", "power(0)"])
 def test_each_nonlinearity(name, dtype):
-    s = np.geomspace(1e-3, 80, 60)
-    s = s if name in ("log", "sqrt", "reciprocal") else np.concatenate([-s, [0], s])
-    agree(build("x", "y", ("x", "y", name)), s[:, None], dtype)
+    s = np.r_[np.geomspace(1e-9, 80, 150), 1:5, 0.999]
+    s = np.concatenate([-s, [0], s]).astype(dtype)
+    agree(build("x", "y", ("x", "y", name)), s[np.isfinite(nonlinearity(name)(s)), None], dtype)
 
 
 def test_layers_are_matrix_products():

@@ -6,6 +6,7 @@ matrix product, and the number of operators grows with the depth, not with the w
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -17,9 +18,9 @@ from numpy.typing import DTypeLike
 from flowgraph.errors import NetworkError, listing
 from flowgraph.files.disk import FilePath, replacing
 from flowgraph.graph.wiring import Wiring, components
-from flowgraph.interop.onnx_formulas import FORMULAS
+from flowgraph.interop.onnx_formulas import formula
 from flowgraph.network import Network
-from flowgraph.nonlinearities import NONLINEARITIES
+from flowgraph.nonlinearities.builtin import Builtin
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.support.extras import require
 
@@ -90,10 +91,11 @@ def _check(snapshot: Snapshot) -> None:
         u, v = wiring.edge(edge)
         raise NetworkError(f"the gain of {u!r} -> {v!r} varies with the data: give it one value")
     for edge, function in wiring.functions.items():
-        if NONLINEARITIES.get(function.name) is not function:
+        if not isinstance(function, Builtin) or function.name.endswith("'"):
             u, v = wiring.edge(edge)
+            kind = "the derivative" if isinstance(function, Builtin) else "your own nonlinearity"
             raise NetworkError(
-                f"branch {u!r} -> {v!r} has your own nonlinearity {function.name!r}, which ONNX "
+                f"branch {u!r} -> {v!r} has {kind} {function.name!r}, which ONNX "
                 "cannot hold: compose it of built-in ones"
             )
 
@@ -205,14 +207,14 @@ def _nonlinear_terms(signals: _Signals, wiring: Wiring, level: list[int]) -> Non
         if name == "identity":
             signals.places |= {("branch", edge): signals.places[sources[edge]] for edge in alike}
         else:
-            y = FORMULAS[name](graph, signals.columns(sources[edge] for edge in alike))
+            y = formula(name)(graph, signals.columns(sources[edge] for edge in alike))
             signals.add(y, [("branch", edge) for edge in alike])
     products = [node for node in level if node in wiring.products]
     for count, alike in _grouped(products, lambda node: len(wiring.before[node])).items():
-        factors = signals.columns(u for node in alike for u in wiring.before[node])
-        y = graph(
-            "ReduceProd", graph("Reshape", factors, [-1, len(alike), count]), axes=[2], keepdims=0
-        )
+        # Older onnxruntimes have no ReduceProd in float64.
+        factors = zip(*(wiring.before[node] for node in alike))
+        y = functools.reduce(functools.partial(graph, "Mul"), map(signals.columns, factors))
+        y = y if count > 1 else graph("Identity", y)
         signals.add(y, [("product", node) for node in alike])
 
 

@@ -25,7 +25,6 @@ _HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8
 class Formula:
     """A function of traced values, as against one of floats."""
 
-    name: str
     function: Callable[..., Value]
 
     def __call__(self, *values: Value) -> Value:
@@ -63,15 +62,48 @@ def _power_of_two(n: Value, like: Value) -> Value:
     return like.constant(((n + (like.info.maxexp - 1)) << like.info.nmant).from_bits())
 
 
-def exp(x: Value) -> Value:
-    reach = 1.1 * math.log(2) * (x.info.maxexp + x.info.nmant)
-    x, (high, low) = x.clip(-reach, reach), _LN2[x.info.bits]
+def _reduced(x: Value, rest: Value | None = None) -> tuple[Value, Value]:
+    """A whole n and a small t, with e^(x + rest) = 2ⁿ·(1 + t)."""
+    high, low = _LN2[x.info.bits]
     n, multiple = _nearest(x, math.log(2))
     r = multiple.fma(-low, multiple.fma(-high, x))
+    r = r if rest is None else r + rest
     degree = 13 if x.info.bits == 64 else 7
     tail = _polynomial(r, [1 / math.factorial(k) for k in range(2, degree + 1)])
+    return n, (r * r).fma(tail, r)
+
+
+def exp(x: Value, rest: Value | None = None) -> Value:
+    """e^x, or e^(x + rest) for a `rest` so small that the sum would round it away."""
+    reach = 1.1 * math.log(2) * (x.info.maxexp + x.info.nmant)
+    n, t = _reduced(x.clip(-reach, reach), rest)
     half = n >> 1  # two factors, so that the product overflows and underflows as it should
-    return ((r * r).fma(tail, r) + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+    return (t + 1) * _power_of_two(half, x) * _power_of_two(n - half, x)
+
+
+def expm1(x: Value) -> Value:
+    n, t = _reduced(x.clip(-50.0, 50.0))
+    scale = _power_of_two(n, x)
+    return scale.fma(t, scale - 1).patched(x > 50, lambda: exp(x))
+
+
+def _half_exp(size: Value, near: Value) -> Value:
+    """`near`, or far from 0 e^size / 2, which is finite for a little longer than e^size."""
+    return near.patched(size > 50, lambda: (root := exp(size * 0.5)) * (root * 0.5))
+
+
+def sinh(x: Any) -> Any:
+    if x is not x.plain():
+        return x.through(sinh, cosh)
+    t = expm1(abs(x).at_most(50.0))
+    return _half_exp(abs(x), (t + t / (t + 1)) * 0.5).with_sign_of(x)
+
+
+def cosh(x: Any) -> Any:
+    if x is not x.plain():
+        return x.through(cosh, sinh)
+    grown = exp(abs(x))
+    return _half_exp(abs(x), grown.fma(0.5, 0.5 / grown))
 
 
 def tanh(x: Value) -> Value:
@@ -110,17 +142,93 @@ def gaussian(x: Value) -> Value:
     return exp(-square) * (1 - rounding)
 
 
-def log(x: Value) -> Value:
+def _mantissa(x: Value) -> tuple[Value, Value]:
+    """A whole n and an m between √½ and √2, with x = 2ⁿ·m."""
     info = x.info
     subnormal = x < info.smallest_normal
     bits = subnormal.where(x * 2.0**info.nmant, x).bits()
     n = (bits - x.constant(math.sqrt(0.5)).bits()) >> info.nmant
     m = (bits - (n << info.nmant)).from_bits()
-    power = n.to_float() - subnormal.where(x.constant(info.nmant), 0.0)
-    high, low = _LN2[info.bits]
-    result = power.fma(high, power.fma(low, 2 * _odd_series((m - 1) / (m + 1), 0.172, 1)))
+    return n.to_float() - subnormal.where(x.constant(info.nmant), 0.0), m
+
+
+def log(x: Value) -> Value:
+    (n, m), (high, low) = _mantissa(x), _LN2[x.info.bits]
+    result = n.fma(high, n.fma(low, 2 * _odd_series((m - 1) / (m + 1), 0.172, 1)))
     special = (x < 0).where(math.nan, x.equals(0.0).where(-math.inf, x))
     return ((x > 0) & (x < math.inf)).where(result, special)
+
+
+def log1p(x: Value) -> Value:
+    rounded = 1 + x
+    lost = (x - (rounded - 1)) / rounded
+    return log(rounded) + (abs(lost) < 1).where(lost, 0.0)
+
+
+def _log_of_sum(x: Value, excess: Value) -> Value:
+    """log(1 + excess), where that sum tends to 2x, and may overflow on the way."""
+    far = x > 1 / x.info.eps
+    return log1p(far.where(x, excess)) + far.where(x.constant(math.log(2)), 0.0)
+
+
+def arcsinh(x: Value) -> Value:
+    size = abs(x)
+    return _log_of_sum(size, size + x * x / (1 + sqrt(x.fma(x, 1.0)))).with_sign_of(x)
+
+
+def arccosh(x: Value) -> Value:
+    return (x < 1).where(math.nan, _log_of_sum(x, x - 1 + sqrt((x - 1) * (x + 1))))
+
+
+def arctanh(x: Value) -> Value:
+    return (0.5 * log1p(2 * abs(x) / (1 - abs(x)))).with_sign_of(x)
+
+
+def sqrt(x: Value) -> Value:
+    return x.intrinsic("sqrt")
+
+
+def _short(x: Value) -> Value:
+    """A double's first 21 bits. Products of two such numbers are exact."""
+    return (x.bits() & -(1 << 32)).from_bits()
+
+
+def _long_log(x: Value) -> tuple[Value, Value]:
+    """The logarithm of a double as a short part and a rest, which together have some 60 bits."""
+    (n, m), (high, low) = _mantissa(x), _LN2[64]
+    z, f = (m - 1) / (m + 1), m - 1
+    lead = _short(z)
+    lack = (f - 2 * lead - lead * _short(f) - lead * (f - _short(f))) / (m + 1)
+    tail = z * z * z * _polynomial(z * z, [2 / k for k in range(3, 27, 2)])
+    small = n.fma(low, lack.fma(2.0, tail))
+    first = _short(n * high + 2 * lead + small)
+    return first, n * high - first + 2 * lead + small
+
+
+def power(x: Value, p: float) -> Value:
+    """xᵖ for a finite p. A negative x takes a whole one."""
+    if p in range(5):
+        return math.prod([x] * int(p), start=x.constant(1.0))
+    size = abs(x).to_float(64)
+    if x.info.bits == 32:
+        result = exp(log(size) * p).to_float(32)
+    else:
+        (first, rest), lead = _long_log(size), _short(size.constant(p))
+        most, rest = first * lead, first.fma(p - lead, rest * p)
+        result = exp(most, (abs(most) < 1e3).where(rest, 0.0))
+        ordinary = (size > 0) & (size < math.inf)
+        result = ordinary.where(result, size if p > 0 else 1 / size)
+    if p % 1:
+        return ((x < 0) & (x > -math.inf)).where(math.nan, result)
+    return result.with_sign_of(x) if p % 2 else result
+
+
+def arcsin(x: Value) -> Value:
+    return arctan(x / sqrt((1 - x) * (1 + x)))
+
+
+def arccos(x: Value) -> Value:
+    return 2 * arctan(sqrt((1 - x) / (1 + x)))
 
 
 def arctan(x: Value) -> Value:
@@ -151,3 +259,7 @@ def sin(x: Any, quarters: int = 0) -> Any:
 
 def cos(x: Value) -> Value:
     return sin(x, 1)
+
+
+def tan(x: Value) -> Value:
+    return sin(x) / cos(x)
