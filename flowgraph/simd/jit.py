@@ -128,3 +128,15 @@ def scalar_address(function: Callable[[float], float]) -> int:
     keep(callback)
     called_back.add(place := ctypes.cast(callback, ctypes.c_void_p).value or 0)
     return place
+
+
+# The driver's way in from Python, until it moves to `calling.entry`.
+_alive: list[Any] = []
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("entry", "invoke", "deposit", "array", "INTEGERS"):
+        raise AttributeError(name)
+    import importlib
+
+    return getattr(importlib.import_module("flowgraph.simd.numba_entry"), name)
