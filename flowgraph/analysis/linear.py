@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.branches import Symbol
+from flowgraph.branches import Symbol, refuse_symbol
 from flowgraph.errors import NetworkError, NumericalError, listing
 from flowgraph.graph.wiring import Wiring, components, is_loop, reachable, read
 from flowgraph.network import Network
 from flowgraph.transforms import AT_OPERATING_POINT, require_linear
 
 _COLUMNS = 64  # right-hand sides per solve
+_VANISHING = 1e-12  # a pivot or a relative residue that is no more than rounding
+_AROUND = 32  # points on a circle around a pole
+_RADII = (0.5, *(0.25**k for k in range(1, 14)))
 
 
 class SingularError(NetworkError):
@@ -111,6 +114,11 @@ class Equations:
             before[self.wiring.targets[edge]].append(self.wiring.sources[edge])
         return before
 
+    def require_numbers(self) -> None:
+        for edge in self.wiring.varying:
+            if is_symbol(self.gains[edge]):
+                refuse_symbol(*self.wiring.edge(edge))
+
     def singular(self, z: object = None) -> SingularError:
         if self.wiring.delays and z is not None:
             return SingularError(f"z={z} is a pole of the network: choose another z")
@@ -128,54 +136,124 @@ def _settled(gain: np.ndarray) -> bool:
     return bool(gain.shape[-1]) and np.allclose(gain, gain[..., :1], rtol=1e-9, atol=0)
 
 
-def delay_gains(equations: Equations) -> Iterable[np.ndarray]:
-    """For each pattern, the matrix that takes what the delays hold from one step to the next."""
-    wiring = equations.wiring
+def one_step(equations: Equations, edges: Iterable[int]) -> Iterator[np.ndarray]:
+    """For each pattern, the matrix [[A, B], [C, D]] of one step, through `edges` alone.
+
+    It takes what the delays hold, and then the inputs, to what they hold next and the outputs.
+    """
+    wiring, chosen = equations.wiring, list(edges)
     place = {node: k for k, node in enumerate(wiring.delayed)}
-    ends = [wiring.targets[edge] for edge in wiring.delays]
-    step = replace(equations, inputs=ends, outputs=wiring.delayed)
-    step.edges = [edge for edge in range(len(wiring.sources)) if edge not in wiring.delays]
-    holds = [place[wiring.sources[edge]] for edge in wiring.delays]
-    for gains in solve(step, [None]):
-        matrix = np.zeros((len(place), len(place)))
+    delays = [edge for edge in chosen if edge in wiring.delays]
+    ends = [wiring.targets[edge] for edge in delays]
+    step = replace(
+        equations, inputs=[*ends, *equations.inputs], outputs=[*wiring.delayed, *equations.outputs]
+    )
+    step.edges = [edge for edge in chosen if edge not in wiring.delays]
+    width = len(place) + len(equations.inputs)
+    holds = [*(place[wiring.sources[edge]] for edge in delays), *range(len(place), width)]
+    for gains in solve(step):
+        matrix = np.zeros((len(gains), width))
         np.add.at(matrix.T, holds, gains.T)
         yield matrix
 
 
-def solve(equations: Equations, points: Sequence[Any] = (1.0,)) -> Iterable[np.ndarray]:
-    """C·(I - A(z))⁻¹·B for each pattern and, within that, for each z in `points`."""
-    from scipy.sparse import csc_array, diags_array
-    from scipy.sparse.linalg import splu
+def looped_edges(wiring: Wiring) -> list[int]:
+    """The edges that lie on a loop, with or without delays."""
+    before = {
+        node: [wiring.sources[e] for e in edges] for node, edges in enumerate(wiring.incoming)
+    }
+    loop = {node: k for k, nodes in enumerate(components(before)) for node in nodes}
+    return [e for e, (u, v) in enumerate(zip(wiring.sources, wiring.targets)) if loop[u] == loop[v]]
 
-    wiring, edges, size = equations.wiring, equations.edges, len(equations.wiring.nodes)
+
+def solve(equations: Equations, points: Sequence[Any] = (1.0,)) -> Iterable[np.ndarray]:
+    """C·(I - A(z))⁻¹·B for each pattern and, within that, for each z in `points`.
+
+    At a pole each entry is its limit, which is infinite unless a zero cancels the pole.
+    """
     place = _places(equations)
-    rows, columns = (place[np.array(ends, int)[edges]] for ends in (wiring.targets, wiring.sources))
-    inputs, outputs = place[list(equations.inputs)], place[list(equations.outputs)]
-    delayed = np.isin(edges, list(wiring.delays))
     for one in equations.each_pattern():
-        gains = np.array([one.gains[edge] for edge in edges], float)
-        # Scaled rows and a lenient pivot test keep a node with a large fan-in from being taken
-        # early, which would fill the matrix. Powers of two cause no rounding.
-        scale = np.exp2(-np.round(np.log2(1 + np.bincount(rows, abs(gains), size))))
-        identity = diags_array(scale, format="csc")
+        system = _System(one, place)
         for z in points:
-            if z == 0 and delayed.any():
-                raise equations.singular(z)
-            values = np.where(delayed, 1 / (z or 1), gains) * scale[rows]
-            system = identity - csc_array((values, (rows, columns)), (size, size))
-            try:  # relax=1 keeps SuperLU from padding a long delay line into one dense block
-                factors = splu(system, permc_spec="NATURAL", diag_pivot_thresh=0.1, relax=1)
-            except RuntimeError:
-                raise equations.singular(z) from None
-            matrix = np.empty((len(outputs), len(inputs)), values.dtype)
-            for first in range(0, len(inputs), _COLUMNS):
-                part = slice(first, first + _COLUMNS)
-                matrix[:, part] = factors.solve(identity[:, inputs[part]].toarray())[outputs]
-            if not np.isfinite(matrix).all():
+            matrix, pivot = system.at(z)
+            if pivot < _VANISHING and system.delayed.any():
+                matrix = _limit(system, z, matrix)
+            elif matrix is not None and not np.isfinite(matrix).all():
                 raise NumericalError(
                     "the transfer matrix overflows float64: use smaller gains, or pass exact=True"
                 )
+            if matrix is None:
+                raise equations.singular()
             yield matrix
+
+
+class _System:
+    """The sparse equations of one pattern."""
+
+    def __init__(self, equations: Equations, place: np.ndarray) -> None:
+        from scipy.sparse import diags_array
+
+        wiring, edges = equations.wiring, equations.edges
+        self.rows, self.columns = (
+            place[np.array(ends, int)[edges]] for ends in (wiring.targets, wiring.sources)
+        )
+        self.inputs, self.outputs = place[list(equations.inputs)], place[list(equations.outputs)]
+        self.delayed = np.isin(edges, list(wiring.delays))
+        self.gains = np.array([equations.gains[edge] for edge in edges], float)
+        # Scaled rows and a lenient pivot test keep a node with a large fan-in from being taken
+        # early, which would fill the matrix. Powers of two cause no rounding.
+        sizes = 1 + np.bincount(self.rows, abs(self.gains), len(place))
+        self.scale = np.exp2(-np.round(np.log2(sizes)))
+        self.identity = diags_array(self.scale, format="csc")
+
+    def at(self, z: Any) -> tuple[np.ndarray | None, float]:
+        """The transfer matrix, or None if the equations are singular, and the smallest pivot."""
+        from scipy.sparse import csc_array
+        from scipy.sparse.linalg import splu
+
+        if z == 0 and self.delayed.any():
+            return None, 0.0
+        values = np.where(self.delayed, 1 / (z or 1), self.gains) * self.scale[self.rows]
+        system = self.identity - csc_array((values, (self.rows, self.columns)), self.identity.shape)
+        try:  # relax=1 keeps SuperLU from padding a long delay line into one dense block
+            factors = splu(system, permc_spec="NATURAL", diag_pivot_thresh=0.1, relax=1)
+        except RuntimeError:
+            return None, 0.0
+        matrix = np.empty((len(self.outputs), len(self.inputs)), values.dtype)
+        for first in range(0, len(self.inputs), _COLUMNS):
+            part = slice(first, first + _COLUMNS)
+            solved = factors.solve(self.identity[:, self.inputs[part]].toarray())
+            matrix[:, part] = solved[self.outputs]
+        if not self.delayed.any():
+            return matrix, 1.0
+        return matrix, (abs(factors.U.diagonal()) / self.scale).min()
+
+
+def _limit(system: _System, z: Any, solved: np.ndarray | None) -> np.ndarray | None:
+    """H at a z where the equations are singular, or were `solved` only thanks to rounding.
+
+    On a circle around z, an entry is a Laurent series. If that has no negative powers, the circle
+    holds no pole and the mean is the value at z, by Cauchy's formula. Circles shrink until they
+    leave out the other poles. None means that the equations are singular for every z.
+    """
+    shape = len(system.outputs), len(system.inputs)
+    limit = np.full(shape, np.inf, complex) if solved is None else solved.astype(complex)
+    unknown, last, regular = np.ones(shape, bool), np.zeros(shape), False
+    turn = np.exp(2j * np.pi * (np.arange(_AROUND) + 0.5) / _AROUND)
+    for radius in _RADII if solved is None else _RADII[:5]:
+        around = [system.at(point)[0] for point in z + (abs(z) or 1) * radius * turn]
+        if any(matrix is None for matrix in around):
+            continue
+        with np.errstate(all="ignore"):
+            values, regular = np.array(around), True
+            series, size = np.fft.fft(values, axis=0) / _AROUND, abs(values).max(axis=0)
+            residue = radius * abs(series[-_AROUND // 4 :]).max(axis=0)
+            # A pole of an order too high for these points still shows, by growing towards z.
+            found = unknown & (residue <= _VANISHING * size) & (size <= 2 * last) & (size < np.inf)
+        limit[found], last = series[0][found], size
+        if not (unknown := unknown & ~found).any():
+            break
+    return (limit if isinstance(z, complex) else limit.real) if regular else solved
 
 
 def _places(equations: Equations) -> np.ndarray:

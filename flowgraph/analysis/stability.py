@@ -20,8 +20,9 @@ from flowgraph.analysis.dynamics import (
     safe_step,
     states,
 )
-from flowgraph.analysis.linear import Equations, delay_gains, is_symbol, solve
-from flowgraph.branches import Node, refuse_symbol
+from flowgraph.analysis.eigenvalues import eigenvalues
+from flowgraph.analysis.linear import Equations, looped_edges, one_step, solve
+from flowgraph.branches import Node
 from flowgraph.building.common import PerNode, set_ports
 from flowgraph.errors import ConvergenceError, NetworkError, NumericalError
 from flowgraph.graph.wiring import read
@@ -141,10 +142,9 @@ def _poles(equations: Equations) -> Stability:
             f"{len(wiring.delayed):,} delayed nodes are over the limit of {MAX_STATES:,} for "
             "poles: use forward to watch the response to an impulse"
         )
-    for edge in wiring.varying:
-        if is_symbol(equations.gains[edge]):
-            refuse_symbol(*wiring.edge(edge))
-    poles = np.array([*map(np.linalg.eigvals, delay_gains(equations))], complex)
+    equations.require_numbers()
+    steps = one_step(replace(equations, inputs=[], outputs=[]), looped_edges(wiring))
+    poles = np.array([*map(eigenvalues, steps)], complex)
     poles = poles.reshape(-1, len(wiring.delayed))
     poles = np.take_along_axis(poles, np.lexsort((-poles.imag, -abs(poles))), axis=1)
     return Stability([wiring.nodes[node] for node in wiring.delayed], poles, sequential=True)
@@ -253,10 +253,10 @@ class _Dynamics:
                 yield gains - np.eye(len(self.nodes))
 
     def stability(self, x: np.ndarray, y: np.ndarray) -> Stability:
-        eigenvalues = np.zeros(y.shape, complex)
-        for row, slopes in zip(eigenvalues, self.slopes(x, y) if y.size else ()):
-            row[:] = np.sort(np.linalg.eigvals(slopes / self.tau[:, None]))[::-1]
-        return Stability(self.nodes, eigenvalues)
+        roots = np.zeros(y.shape, complex)
+        for row, slopes in zip(roots, self.slopes(x, y) if y.size else ()):
+            row[:] = np.sort(eigenvalues(slopes / self.tau[:, None]))[::-1]
+        return Stability(self.nodes, roots)
 
     def fixed_points(self, x: np.ndarray) -> np.ndarray:
         wiring = self.wiring

@@ -23,6 +23,8 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
     ----------
     z : complex or array_like, optional
         Where to evaluate H(z). Without it, a network with delays gives H(z) as a formula.
+        In an array, a pole gives infinity at its own point. A pole that a zero cancels gives the
+        limit of H.
     exact : bool, optional
         Whether to compute without rounding, which needs the `symbolic` extra, as any formula does.
         Floats then count as the decimals that they print as. By default that is done for gains
@@ -38,8 +40,8 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
     Raises
     ------
     NetworkError
-        If the network is not linear, a loop has a gain of exactly 1, z is a pole, or an exact
-        result would take more than the work of 500,000 multiplications.
+        If the network is not linear, a loop has a gain of exactly 1, a single z is a pole, or an
+        exact result would take more than the work of 500,000 multiplications.
 
     Examples
     --------
@@ -72,7 +74,10 @@ def transfer(net: Network, z: Any = None, *, exact: bool | None = None) -> Any:
     if formula:
         return _rounded(_exact(equations, z))
     shape = (*equations.patterns, *points.shape, len(wiring.outputs), len(wiring.inputs))
-    return np.array(list(solve(equations, points.ravel().tolist())), points.dtype).reshape(shape)
+    matrices = np.array(list(solve(equations, points.ravel().tolist())), points.dtype)
+    if not points.ndim and np.isinf(matrices).any():
+        raise equations.singular(points.item())
+    return matrices.reshape(shape)
 
 
 def _is_long(gain: Any) -> bool:
