@@ -78,3 +78,22 @@ def test_bad_costs_and_masks(options, message):
 def test_given_errors_have_no_cost_to_check_the_gradient_against():
     with pytest.raises(ValueError, match="cost='given' has no value"):
         fg.check_gradient(fg.layered([1, 1]), [1.0], [1.0], cost="given")
+
+
+OWN = fg.Nonlinearity("own", lambda s: 0.5 + 0.5 * np.tanh(s), lambda s: 0.5 / np.cosh(s) ** 2)
+
+
+@pytest.mark.parametrize("cost", ["logistic", "softmax"])
+def test_no_probability_is_squashed_twice(cost):
+    late = fg.recurrent.discrete_time(fg.layered([1, 2], output="logistic"), ["o1", "o2"])
+    for net in late, fg.layered([1, 2], output="neat_sigmoid"), fg.layered([1, 2], output=OWN):
+        with pytest.raises(fg.NetworkError, match=r"'o1' comes from .* squash it twice"):
+            fg.gradient(net, [[1.0]], [[0, 1]], cost=cost)
+
+
+def test_the_two_cross_entropies_are_not_mixed():
+    with pytest.raises(fg.NetworkError, match="squash it twice"):
+        fg.gradient(fg.layered([1, 2], output="logistic"), [[1.0]], [[0, 1]], cost="softmax")
+    fg.units.add_softmax(net := fg.layered([1, 2]))
+    with pytest.raises(fg.NetworkError, match="use the softmax cost"):
+        fg.gradient(net, [[1.0]], [[0, 1]], cost="logistic")

@@ -11,7 +11,7 @@ import numpy as np
 from flowgraph.data.arrays import Data
 from flowgraph.errors import NetworkError, NumericalError
 from flowgraph.graph.wiring import Wiring
-from flowgraph.nonlinearities import nonlinearity
+from flowgraph.nonlinearities import Builtin, Nonlinearity, nonlinearity
 
 # Each cross-entropy, with the output nonlinearity that it includes. With "given", d is ∂E/∂o.
 _INCLUDED = {"quadratic": None, "logistic": "logistic", "softmax": "exp", "given": None}
@@ -99,10 +99,54 @@ def scored_nodes(wiring: Wiring, cost: str | Cost) -> tuple[int, ...]:
         return wiring.sources[edges[0]] if ends and node not in wiring.inputs else node
 
     nodes = tuple(map(before, wiring.outputs))
+    _refuse_probabilities(wiring, [a for a, b in zip(nodes, wiring.outputs) if a == b], cost)
     if len(set(nodes)) < len(nodes):
         twice = wiring.nodes[max(nodes, key=nodes.count)]
         raise NetworkError(f"the {cost} cost would score {twice!r} twice: keep one of its outputs")
     return nodes
+
+
+def _refuse_probabilities(wiring: Wiring, logits: list[int], cost: str) -> None:
+    """Refuse outputs that the cost would take as logits, but that are probabilities already."""
+    last = [_last_function(wiring, node) for node in logits]
+    squashed = [function is not None and _is_sigmoid(function) for function in last]
+    if cost == "logistic" and len(last) > 1 and set(last) == {nonlinearity("exp")}:
+        raise NetworkError("the outputs end as a softmax does: use the softmax cost")
+    if any(squashed) and (cost == "logistic" or all(squashed)):
+        node, function = next(pair for *pair, found in zip(logits, last, squashed) if found)
+        raise NetworkError(
+            f"output {wiring.nodes[node]!r} comes from the sigmoid {function.name!r}, and the "
+            f"{cost} cost would squash it twice: make the output linear"
+            + " or itself a 'logistic' unit" * (cost == "logistic")
+            + ", or use the quadratic cost"
+        )
+
+
+def _last_function(wiring: Wiring, node: int) -> Any:
+    """The nonlinearity that a node comes from, through branches that only hand its signal on."""
+    passed = set[int]()
+    while len(edges := wiring.incoming[node]) == 1 and not (
+        node in wiring.inputs or node in passed
+    ):
+        function = wiring.functions.get(edge := edges[0])
+        if function not in (None, nonlinearity("identity")):
+            return function
+        if not (function or edge in wiring.delays or edge in wiring.frozen):
+            break
+        passed.add(node)
+        node = wiring.sources[edge]
+    return None
+
+
+def _is_sigmoid(function: Nonlinearity) -> bool:
+    """Whether a nonlinearity rises from 0 to 1. One of the user's is tried far out on each side."""
+    if isinstance(function, Builtin):
+        return function.name in ("logistic", "neat_sigmoid")
+    try:
+        with np.errstate(all="ignore"):
+            return bool(0 <= function.function(-100.0) < 0.1 < 0.9 < function.function(100.0) <= 1)
+    except (ArithmeticError, LookupError, ValueError):
+        return False  # a sigmoid is defined everywhere
 
 
 def check_targets(data: Data, cost: str | Cost) -> None:
