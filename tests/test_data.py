@@ -141,12 +141,12 @@ def test_series_targets_and_lists_of_frames_go_by_name():
 @pytest.mark.parametrize(
     ("x", "d", "message"),
     [
-        (FRAME.rename(columns={"year": "Year"}), X[:2], "lacks 'year' and has the extra 'Year'"),
-        (FRAME.iloc[0].rename({"year": "Year"}), X[0], "lacks 'year' and has the extra 'Year'"),
+        (FRAME.rename(columns={"year": "age"}), X[:2], "lacks 'year' and has the extra 'age'"),
+        (FRAME.iloc[0].rename({"year": "age"}), X[0], "lacks 'year' and has the extra 'age'"),
         (FRAME[["year"]], X[:2], "inputs, but lacks 'weight':"),
         (FRAME.assign(mpg=0), X[:2], "has the extra 'mpg'"),
         (FRAME[["year", "weight", "year"]], X[:2], "repeats 'year'"),
-        (FRAME, pd.DataFrame({"B": [0, 0], "a": [0, 0]}), "outputs, but lacks 'b'"),
+        (FRAME, pd.DataFrame({"c": [0, 0], "a": [0, 0]}), "outputs, but lacks 'b'"),
         (FRAME.assign(year=[1, np.nan]), X[:2], "x holds nan at pattern 1, column 'year'"),
         (FRAME, pd.DataFrame({"q": [0, 0], "p": [np.inf, 0]}), "pattern 0, column 'p'"),
         (FRAME.assign(year=["old", "new"]), X[:2], "column 'year' of x must hold real.*'old'"),

@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from flowgraph.data.columns import by_name, labels
+from flowgraph.data.columns import labels
+from flowgraph.data.frames import arranged, holds, is_list, is_masked, paired, row_axes, unmasked
 from flowgraph.graph.wiring import Gains, Wiring
 
 NO_SPANS = np.empty(0, np.int64)
@@ -29,6 +30,7 @@ class Data:
     state: np.ndarray | None = None  # per item, where the delays start from
     first: int = 0  # the caller's number for the first item, if this is one part of many
     columns: dict[str, Any] = field(default_factory=dict)  # the labels of x, d and mask, if any
+    given: Any = None  # the caller's x, until the targets have been checked against its labels
 
     def shaped(self, rows: np.ndarray) -> Any:
         """Give one result per row the arrangement that x came in."""
@@ -132,16 +134,29 @@ def read_inputs(x: Any, wiring: Wiring, gains: Gains, dtype: np.dtype) -> Data:
     if gains.varying:
         columns = [_gain(gain, edge, wiring, data) for edge, gain in gains.varying.items()]
         data.x = numbers(np.column_stack([data.x, *columns]), "x", dtype)
-    data.columns["x"] = labels(x)
+    data.columns["x"], data.given = labels(x), x
     return data
+
+
+def targets_for(x: Any, d: Any, mask: Any, wiring: Wiring) -> tuple[Any, Any]:
+    """d and mask with their labels followed, for an arranged x. A masked d gives the mask."""
+    if type(d) is np.ndarray and d.dtype.kind != "O" and mask is None:
+        return d, mask
+    axes = row_axes(x, wiring)
+    given, d = d, paired(arranged(d, "d", wiring, None, axes), "d", x, "x", axes)
+    mask = paired(arranged(mask, "mask", wiring, given, axes), "mask", x, "x", axes)
+    mask = paired(mask, "mask", d, "d", axes)
+    if holds(d, is_masked):
+        if mask is not None:
+            raise ValueError("d is a masked array and mask is given too: use one or the other")
+        d, mask = unmasked(d)
+    return d, mask
 
 
 def read_targets(data: Data, d: Any, mask: Any, wiring: Wiring) -> None:
     """Add targets and their weights to `data`."""
-    if np.ma.isMaskedArray(d):
-        if mask is not None:
-            raise ValueError("d is a masked array and mask is given too: use one or the other")
-        d, mask = d.data, ~np.ma.getmaskarray(d)
+    d, mask = targets_for(data.given, d, mask, wiring)
+    data.given = None
     data.d = _per_output(d, "d", data, wiring, len(wiring.outputs) == 1)
     if mask is not None:
         data.mask = _per_output(mask, "mask", data, wiring, True)
@@ -150,19 +165,11 @@ def read_targets(data: Data, d: Any, mask: Any, wiring: Wiring) -> None:
         data.d = np.where(data.mask == 0, 0, data.d)
 
 
-def arranged(values: Any, name: str, wiring: Wiring) -> Any:
-    """x, d or mask, with columns that are named after the inputs or outputs in their order."""
-    if type(values) is np.ndarray and values.dtype.kind != "O":
-        return values
-    ports = wiring.inputs if name == "x" else wiring.outputs
-    return by_name(values, [wiring.nodes[node] for node in ports], name)
-
-
 def numbers(values: Any, name: str, dtype: Any) -> np.ndarray:
     """A contiguous array of floats."""
     if type(values) is np.ndarray and values.dtype == dtype and values.flags.carray:
         return values
-    if np.ma.is_masked(values):
+    if holds(values, is_masked) and _hides(values):
         raise ValueError(f"{name} has masked entries: fill them in, or leave those patterns out")
     if hasattr(values, "toarray"):
         values = values.toarray()
@@ -174,13 +181,18 @@ def numbers(values: Any, name: str, dtype: Any) -> np.ndarray:
             return np.require(array, dtype, ["C", "A"])
     except (TypeError, ValueError, OverflowError) as error:
         for part in values if isinstance(values, list | tuple) else [values]:
-            for label in getattr(part, "columns", ()):
-                if np.ndim(part[label]) == 1:
-                    numbers(list(part[label]), f"column {label!r} of {name}", dtype)
+            for label in (labels(part) or ()) if hasattr(part, "columns") else ():
+                if np.ndim(column := part[label]) == 1:
+                    cells = column.to_pylist() if hasattr(column, "to_pylist") else list(column)
+                    numbers(cells, f"column {label!r} of {name}", dtype)
         raise ValueError(
             f"{name} must hold real numbers, in rows of one length and with text encoded and "
             f"gaps filled, but does not: {error}"
         ) from None
+
+
+def _hides(values: Any) -> bool:
+    return any(map(_hides, values)) if is_list(values) else np.ma.is_masked(values)
 
 
 def _ragged_data(x: np.ndarray, lengths: list[int]) -> Data:
@@ -189,7 +201,7 @@ def _ragged_data(x: np.ndarray, lengths: list[int]) -> Data:
 
 
 def _ragged(x: Any) -> bool:
-    if not (isinstance(x, list | tuple) or getattr(x, "dtype", None) == np.dtype(object)):
+    if not (isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype.kind == "O")):
         return False
     if len({len(part) if hasattr(part, "__len__") else None for part in x} - {None}) > 1:
         return True
@@ -211,7 +223,6 @@ def _sequence(part: Any, number: int, count: int, dtype: np.dtype) -> np.ndarray
 def _per_output(values: Any, name: str, data: Data, wiring: Wiring, spread: bool) -> np.ndarray:
     """Rows with a column per output. With `spread`, one number per row serves all outputs."""
     count, dtype = len(wiring.outputs), data.x.dtype
-    values = arranged(values, name, wiring)
     data.columns[name] = labels(values)
 
     def rows(part: Any, shape: tuple[int, ...], what: str) -> np.ndarray:

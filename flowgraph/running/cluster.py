@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from flowgraph.data.arrays import Data
+from flowgraph.data.arrays import Data, numbers
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.support.extras import require
 
@@ -17,7 +17,9 @@ Change = tuple[Callable[..., Data], tuple[Any, ...]]
 
 
 def on_cluster(x: object) -> bool:
-    return hasattr(x, "__dask_graph__")
+    """An xarray has this method even in memory, but no graph then."""
+    graph = getattr(x, "__dask_graph__", None)
+    return graph is not None and graph() is not None
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,7 @@ class Remote:
     def of(snapshot: Snapshot, x: Any, d: Any, mask: Any, cost: Any) -> Remote:
         dask, da = require("dask", "dask"), require("dask.array", "dask")
         given = [x, d] if mask is None else [x, d, mask]
-        arrays = [
-            a.to_dask_array(lengths=True) if hasattr(a, "to_dask_array") else da.asarray(a)
-            for a in given
-        ]
+        arrays = [_blocks(a, name, da) for a, name in zip(given, ("x", "d", "mask"))]
         arrays = [a.compute_chunk_sizes() if np.isnan(a.size) else a for a in arrays]
         x, sequential = arrays[0], bool(snapshot.wiring.delays)
         if x.ndim != 2 + sequential or any(a.shape[:1] != x.shape[:1] for a in arrays):
@@ -91,6 +90,12 @@ class Remote:
     def changed(self, function: Callable[..., Data], *arguments: Any) -> Remote:
         parts = (replace(p, changes=(*p.changes, (function, arguments))) for p in self.parts)
         return replace(self, parts=tuple(parts))
+
+
+def _blocks(values: Any, name: str, da: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    return da.asanyarray(values) if on_cluster(values) else da.asarray(numbers(values, name, float))
 
 
 def _select(data: Data, items: np.ndarray) -> Data:

@@ -8,7 +8,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from flowgraph.data.arrays import Data, arranged
+from flowgraph.data.arrays import Data, targets_for
+from flowgraph.data.frames import arranged
 from flowgraph.running.cluster import Remote, on_cluster
 from flowgraph.running.costs import Cost
 from flowgraph.running.snapshot import Snapshot
@@ -66,9 +67,8 @@ def read_patterns(
         return Local(snapshot.read(x, d, mask, cost, state))
     if state is not None:
         raise ValueError("state is for arrays in memory: pass x.compute()")
-    given = {"x": x, "d": d, "mask": mask}
-    x, d, mask = (arranged(values, name, snapshot.wiring) for name, values in given.items())
-    return Remote.of(snapshot, x, d, mask, cost)
+    x = arranged(x, "x", snapshot.wiring)
+    return Remote.of(snapshot, x, *targets_for(x, d, mask, snapshot.wiring), cost)
 
 
 def add_up(parts: list[tuple[float, np.ndarray]]) -> tuple[float, Any]:
