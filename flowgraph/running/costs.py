@@ -11,7 +11,7 @@ import numpy as np
 from flowgraph.data.arrays import Data
 from flowgraph.errors import NetworkError, NumericalError
 from flowgraph.graph.wiring import Wiring
-from flowgraph.nonlinearities import Builtin, Nonlinearity, nonlinearity
+from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity, nonlinearity
 
 # Each cross-entropy, with the output nonlinearity that it includes. With "given", d is ∂E/∂o.
 _INCLUDED = {"quadratic": None, "logistic": "logistic", "softmax": "exp", "given": None}
@@ -140,7 +140,7 @@ def _last_function(wiring: Wiring, node: int) -> Any:
 
 def _is_sigmoid(function: Nonlinearity) -> bool:
     """Whether a nonlinearity rises from 0 to 1. One of the user's is tried far out on each side."""
-    if isinstance(function, Builtin):
+    if NONLINEARITIES.get(function.name) is function:
         return function.name in ("logistic", "neat_sigmoid")
     try:
         with np.errstate(all="ignore"):
