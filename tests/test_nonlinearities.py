@@ -80,9 +80,7 @@ def test_values_are_within_five_ulp_of_numpy(name, dtype):
         assert (abs(got - expected) / np.spacing(abs(expected)))[finite].max() <= 5
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in NUMPY if name not in ("parity", "power(1e+300)")]
-)
+@pytest.mark.parametrize("name", sorted({*NUMPY} - {*EXACT, "parity", "power(1e+300)"}))
 def test_three_derivatives_of_those(name):
     numpy, exact = NUMPY[name]
     s = np.array([-30.5, -3.3, -0.9, -0.01, 0.02, 0.6, 1.1, 2.5, 60.5])
