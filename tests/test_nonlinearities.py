@@ -160,7 +160,7 @@ def test_slopes_in_the_engine_and_out(name):
     [
         fg.Nonlinearity("compiled", math.erf, lambda s: 2 / math.sqrt(math.pi) * np.exp(-s * s)),
         fg.Nonlinearity(
-            "called back", lambda s: scipy.special.erf(s), lambda s: 2 * mp.npdf(s, 0, 0.5**0.5)
+            "called back", lambda s: mp.erf(s), lambda s: 2 * mp.npdf(s, 0, 0.5**0.5)
         ),
     ],
 )

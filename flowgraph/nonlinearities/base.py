@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.errors import NetworkError
+from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.simd.elementary import Formula
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,8 +23,10 @@ class Nonlinearity:
     name : str
         Shown in summaries and figures.
     function, derivative : callable
-        S(s) and S'(s), each from one float to one float. They must be pure. The engine compiles
-        them with numba; one that numba cannot compile is called back in Python, which is slower.
+        S(s) and S'(s), each from one float to one float. They must be pure, and they keep the
+        values that their globals and closures have now. They are compiled if they consist of
+        arithmetic, `if`, loops of a fixed length, the functions of `math` and numpy, and look-ups
+        in tables of floats. Others are called back in Python, which is slower.
         For second derivatives, give `derivative` as a `Nonlinearity` too.
 
     Examples
@@ -43,25 +45,44 @@ class Nonlinearity:
             raise NetworkError("write Nonlinearity(name, function, derivative), with a text name")
         if not callable(self.derivative):
             raise NetworkError(f"the derivative of {self.name!r} must be a function of s")
+        if isinstance(self.function, Nonlinearity):
+            vars(self)["function"] = self.function.function
         for role in "function", "derivative":
-            # Code is cached by its function, and numpy's polynomials, for one, cannot be a key.
-            if not isinstance(getattr(self, role), Hashable):
-                object.__setattr__(self, role, functools.partial(getattr(self, role)))
+            if not isinstance(function := getattr(self, role), Formula | Nonlinearity):
+                from flowgraph.simd.custom import Custom, custom
+
+                vars(self)[role] = function if isinstance(function, Custom) else custom(function)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
 
     def __repr__(self) -> str:
         return f"<Nonlinearity {self.name}>"
 
     def __call__(self, s: ArrayLike) -> np.ndarray:
-        """S(s) for each element, by the code that the engine runs."""
+        """S(s) for each element, by the code that the engine runs.
+
+        Raises
+        ------
+        NumericalError
+            If a function of your own raises an exception, or does not return a number.
+        """
         from flowgraph.simd.mapping import evaluate
 
-        return evaluate(self.function, s)
+        s = np.asarray(s)
+        y = evaluate(self.function, s)
+        for value in s[np.isnan(y)].tolist() if hasattr(self.function, "failure") else ():
+            if value == value and (error := self.function.failure(value)):  # type: ignore[attr-defined]
+                raise NumericalError(
+                    f"the nonlinearity {self.name}({value}) failed with {error!r}: mend the "
+                    "function, or keep its argument in range"
+                ) from error
+        return y
 
     def slope(self, s: ArrayLike) -> np.ndarray:
         """S'(s) for each element."""
-        from flowgraph.simd.mapping import evaluate
-
-        return evaluate(self.differentiated().function, s)
+        return self.differentiated()(s)
 
     def differentiated(self) -> Nonlinearity:
         """S' as a nonlinearity."""
@@ -70,6 +91,10 @@ class Nonlinearity:
         return Nonlinearity(f"{self.name}'", self.derivative, unknown)
 
 
-def unknown(s: float) -> float:
-    """Stands for a derivative that was not given."""
-    return math.nan
+class _Unknown(Formula):
+    def __reduce__(self) -> str:
+        return "unknown"
+
+
+unknown = _Unknown(lambda s: s.constant(math.nan))
+"""Stands for a derivative that was not given."""

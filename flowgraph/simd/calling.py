@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from flowgraph.simd import jit, trace
+from flowgraph.simd import jit, machine, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, integer, when
 
 
@@ -81,7 +81,7 @@ def entry(
             _refuse()
         return result.value
 
-    native = jit.compiled(method, INT, [INT] * 3)
+    native = machine.Native(jit.instructions(method, INT, [INT] * 3))
     definition = _Method(b"kernel", native.address, _FASTCALL)
     jit.keep(native, definition)
     new = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)

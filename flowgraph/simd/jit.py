@@ -6,16 +6,11 @@ are the key to its code on disk, so an edit anywhere compiles just the kernels t
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
-import math
-import warnings
 from collections.abc import Callable, Sequence
-from types import FunctionType
 from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 
 from flowgraph.simd import machine, trace
@@ -74,21 +69,16 @@ def specialised(
         result = function(target, *arguments, *options)
         return trace.real(0.0) if result is None else result
 
-    return compiled(body, FLOATS[64], [INT] * len(kinds), straight)
+    return machine.Native(instructions(body, FLOATS[64], [INT] * len(kinds)), straight)
 
 
-def compiled(
-    body: Callable[..., Value],
-    result: ir.Type,
-    parameters: Sequence[ir.Type],
-    straight: bool = False,
-) -> machine.Native:
-    """The C function that returns `body` of its arguments."""
+def instructions(body: Callable[..., Value], result: ir.Type, parameters: Sequence[ir.Type]) -> str:
+    """LLVM's text for the C function that returns `body` of its arguments."""
     function = ir.Function(ir.Module(), ir.FunctionType(result, parameters), machine.NAME)
     function.attributes.add("nounwind")
     with trace.tracing(builder := ir.IRBuilder(function.append_basic_block())):
         builder.ret(body(*map(Value, function.args)).ir)
-    return machine.Native(str(function.module), straight)
+    return str(function.module)
 
 
 def keep(*objects: Any) -> None:
@@ -100,43 +90,3 @@ called_back: set[int] = set()
 """The addresses of the functions that run in Python."""
 
 
-@functools.cache
-def scalar_address(function: Callable[[float], float]) -> int:
-    """Where a C function from double to double is, that computes the user's `function`."""
-    import numba
-
-    def guard(inner: Callable[[float], float]) -> Callable[[float], float]:
-        def guarded(s: float) -> float:
-            # An exception cannot cross compiled code. The NaN is traced to its branch afterwards.
-            try:
-                return float(inner(np.float64(s)))
-            except Exception:
-                return math.nan
-
-        return guarded
-
-    with contextlib.suppress(Exception), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        plain = getattr(function, "py_func", function)
-        inner = numba.njit(error_model="numpy")(plain) if isinstance(plain, FunctionType) else plain
-        compiled = numba.cfunc("float64(float64)")(guard(inner))
-        keep(compiled)
-        return compiled.address
-
-    quiet = np.errstate(all="ignore")(guard(function))
-    callback = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(quiet)
-    keep(callback)
-    called_back.add(place := ctypes.cast(callback, ctypes.c_void_p).value or 0)
-    return place
-
-
-# The driver's way in from Python, until it moves to `calling.entry`.
-_alive: list[Any] = []
-
-
-def __getattr__(name: str) -> Any:
-    if name not in ("entry", "invoke", "deposit", "array", "INTEGERS"):
-        raise AttributeError(name)
-    import importlib
-
-    return getattr(importlib.import_module("flowgraph.simd.numba_entry"), name)

@@ -86,12 +86,12 @@ class Native:
     """A function in memory. It stays at `address` for as long as this object lives.
 
     `straight` code has no inner loops to improve. It skips most of LLVM's passes, whose time grows
-    faster than its length.
+    faster than its length. Code that no other process could use is not `stored` on disk.
     """
 
-    def __init__(self, instructions: str, straight: bool = False) -> None:
+    def __init__(self, instructions: str, straight: bool = False, stored: bool = True) -> None:
         recipe = Recipe(instructions, ("sroa", "instruction_combine", "simplify_cfg") * straight)
-        code = cache.remembered(repr(recipe), recipe.compiled)
+        code = cache.remembered(repr(recipe), recipe.compiled) if stored else recipe.compiled()
         self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), recipe.target())
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

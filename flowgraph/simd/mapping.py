@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.simd import calling, jit
+from flowgraph.simd.custom import WIDTH
 from flowgraph.simd.elementary import Formula
-from flowgraph.simd.trace import Pointer, Value, blocks, call, pack
+from flowgraph.simd.trace import FLOATS, Pointer, Value, blocks, call, integer
 
 
-def reference(function: Callable[[Any], Any]) -> tuple[Formula | None, int]:
-    """A formula is compiled into its kernel. Any other function is called at an address."""
-    return (function, 0) if isinstance(function, Formula) else (None, jit.scalar_address(function))
+def reference(function: Any) -> tuple[Formula | None, int]:
+    """A formula is compiled into its kernel. A `Custom` function is called at its address."""
+    return (function, 0) if isinstance(function, Formula) else (None, function.address)
 
 
 def each(formula: Formula | None, address: Value, x: Value) -> Value:
     if formula is not None:
         return formula(x)
-    wide = x.to_float(64)
-    return pack([call(address, wide[lane]) for lane in range(x.width)]).to_float(x.info.bits)
+    room = max(x.width, WIDTH)
+    place = Pointer(address.ir, FLOATS[64]).scratch(room)
+    place.store(x.to_float(64).pick([lane % x.width for lane in range(room)]))
+    call(address, place, integer(x.width))
+    return place.load(x.width).to_float(x.info.bits)
 
 
 @jit.takes("FFii")
@@ -48,5 +53,11 @@ def evaluate(function: Callable[[Any], Any], s: ArrayLike) -> np.ndarray:
     y = np.empty_like(x)
     formula, address = reference(function)
     kernel = jit.address(_map, jit.Target(bits, jit.VECTOR_BITS // bits), formula)
-    _entry(bits)(kernel, x.reshape(-1), y.reshape(-1), x.size, address)
+    arguments = kernel, x.reshape(-1), y.reshape(-1), x.size, address
+    if address not in jit.called_back:
+        _entry(bits)(*arguments)
+        return y
+    # Ctrl-C is raised in the main thread. Inside a callback it would be lost.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(_entry(bits), *arguments).result()
     return y
