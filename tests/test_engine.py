@@ -235,10 +235,12 @@ def test_a_new_topology_compiles_nothing():
 def test_a_second_process_loads_kernels_from_disk_and_imports_are_lazy():
     script = """
 import sys, flowgraph as fg
-assert not {"numba", "matplotlib", "scipy", "sklearn", "tqdm"} & set(sys.modules)
+assert not {"llvmlite", "matplotlib", "scipy", "sklearn", "tqdm"} & set(sys.modules)
+from flowgraph.simd.machine import Recipe
+made, compiled = [], Recipe.compiled
+Recipe.compiled = lambda recipe: made.append(recipe) or compiled(recipe)
 fg.gradient(fg.layered([2, 3, 1]), [[1, 2]], [[0]])
-from flowgraph.simd import jit
-print(all(kernel.cache_hits for kernel in jit._alive))
+print(not made)
 """
     runs = [subprocess.check_output([sys.executable, "-c", script], text=True) for _ in range(2)]
     assert runs[1].strip() == "True"

@@ -12,12 +12,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from numba import types
-
 from flowgraph.engine.layout import ALIVE, IMPULSE
 from flowgraph.engine.operation import run
 from flowgraph.engine.tile import HEAD_BYTES, REPORT_BYTES, Failure, Tile, at
-from flowgraph.simd import jit, trace
+from flowgraph.simd import calling, jit, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, loop, when
 
 
@@ -182,14 +180,16 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
     return (nan.value & (cost.value < math.inf)).where(math.nan, cost.value)
 
 
-def _enter(kernel, work, box, drive, header, first, end, steps, a, b, c, d, e, f, g, h, i, j):  # type: ignore[no-untyped-def]
-    jit.deposit(work + REPORT_BYTES, (header, first, end, steps, a, b, c, d, e, f, g, h, i, j))
-    return jit.invoke(kernel, (work, box, drive)) if box else jit.invoke(drive, (work,))
+def _enter(kernel: Value, work: Value, box: Value, drive: Value, *arguments: Value) -> Value:
+    for k, argument in enumerate(arguments):
+        at(work + REPORT_BYTES)[k] = argument
+    # `drive` takes no notice of the arguments after its first.
+    return trace.call((box > 0).where(kernel, drive), work, box, drive)
 
 
 @functools.cache
 def entry(bits: int) -> Callable[..., float]:
     """What Python calls. It runs `drive` on a workspace, or has `kernel` post that to a `box`."""
-    lists, flat, table = jit.INTEGERS, jit.array(bits, 1), jit.array(bits, 2)
+    lists, flat, table = calling.INTEGERS, calling.floats(bits, 1), calling.floats(bits, 2)
     arrays = Arrays(flat, table, table, table, lists, table, table, lists, table, flat)
-    return jit.entry(_enter, (*[types.int64] * 8, *arrays))
+    return calling.entry(_enter, (*[int] * 8, *arrays))

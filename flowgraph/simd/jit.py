@@ -88,5 +88,3 @@ def keep(*objects: Any) -> None:
 
 called_back: set[int] = set()
 """The addresses of the functions that run in Python."""
-
-
