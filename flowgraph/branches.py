@@ -1,13 +1,14 @@
 """What the attributes of a network's nodes and edges mean.
 
-An edge is a gain (`weight`, and optionally `trainable` and `tie`), a nonlinearity (`function`)
-or a delay (`delay=1`, and optionally `initial` and `trainable`). Other attributes are the
-user's own.
+An edge is a gain (`weight`), a nonlinearity (`function`) or a delay (`delay=1`). A delay's weight
+is its `initial` value. Either kind of weight may have `trainable`, `tie` and `bounds`. Other
+attributes are the user's own.
 """
 
 from __future__ import annotations
 
 import enum
+import math
 import sys
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,10 @@ Node = Hashable
 Edge = tuple[Node, Node]
 Attributes = Mapping[str, Any]
 Kind = Literal["gain", "nonlinear", "delay"]
+Bounds = tuple[float | None, float | None]
+Interval = tuple[float, float]
+
+OPEN: Interval = -math.inf, math.inf
 
 
 class _Bias(enum.Enum):
@@ -130,6 +135,56 @@ def checked_gain(gain: Any, u: Node, v: Node) -> Any:
             f"the gain of branch {u!r} -> {v!r} holds values that are not finite real numbers"
         )
     return gain.astype(float)
+
+
+def weight_key(branch: Attributes) -> str:
+    """The attribute that holds a branch's weight."""
+    return "initial" if "delay" in branch else "weight"
+
+
+def interval(bounds: Any, owner: str = "a weight") -> Interval:
+    """Bounds as two floats, with an infinity for None."""
+    if isinstance(bounds, tuple | list | np.ndarray) and len(bounds) == 2:
+        low, high = (end if given is None else given for given, end in zip(bounds, OPEN))
+        real = isinstance(low, float | Real) and isinstance(high, float | Real)
+        if real and low <= high and low < math.inf and high > -math.inf:
+            return float(low), float(high)
+    raise NetworkError(
+        f"{owner} has bounds={bounds!r}: give (low, high) in that order, with None for an open end"
+    )
+
+
+def as_bounds(ends: Interval) -> Bounds:
+    """The form that branches keep, with None for an infinity."""
+    low, high = (end if math.isfinite(end) else None for end in ends)
+    return low, high
+
+
+def checked_bounds(branch: Attributes, weight: Any, u: Node, v: Node) -> Interval | None:
+    """A branch's bounds, if it has any. They must hold `weight`."""
+    if (bounds := branch.get("bounds")) is None:
+        return None
+    low, high = ends = interval(bounds, f"branch {u!r} -> {v!r}")
+    if not isinstance(weight, float | Real):
+        raise NetworkError(f"the gain of {u!r} -> {v!r} is not one number: it can have no bounds")
+    if not low <= float(weight) <= high:
+        named = isinstance(tie := branch.get("tie"), str)
+        what = f"parameter {tie!r}" if named else f"the weight of branch {u!r} -> {v!r}"
+        refuse_outside(what, weight, ends)
+    return ends
+
+
+def refuse_outside(what: str, value: Any, ends: Interval) -> NoReturn:
+    bounds = as_bounds((float(ends[0]), float(ends[1])))
+    raise NetworkError(
+        f"{what} cannot be {value}, outside its bounds {bounds}: choose a value within them, or "
+        "widen them"
+    )
+
+
+def part_of(tie: Hashable) -> Hashable:
+    """The name of the part whose anonymous weight a tie is, or None."""
+    return tie[1] if isinstance(tie, tuple) and len(tie) == 3 and tie[0] == "part" else None
 
 
 def checked_function(function: Any, u: Node, v: Node) -> Nonlinearity:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable, Iterator
-from functools import cached_property
 from typing import Any, Self
 
-import networkx as nx
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph import branches
-from flowgraph.branches import BIAS, Attributes, Edge, Node, check_name, refuse_second
+from flowgraph.branches import BIAS, Attributes, Bounds, Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.graph import links, summary
-from flowgraph.graph.weights import checked_weights, free_weights, random_weights
+from flowgraph.graph import insides, links, parameters, summary, weights
+from flowgraph.graph.builder import Builder
+from flowgraph.graph.parameters import Parameters
 from flowgraph.graph.wiring import ports, read, uncollected
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.support.ranges import WHOLE, Whole, check
@@ -23,7 +22,7 @@ from flowgraph.support.ranges import WHOLE, Whole, check
 MAX_DELAY = 1_000_000
 
 
-class Network(nx.DiGraph):
+class Network(Builder):
     """A signal-flow graph: each node sums its incoming branches, and each edge is one branch.
 
     The graph is the only state, so edits made through networkx count. `Network(seed=...)` seeds
@@ -49,12 +48,12 @@ class Network(nx.DiGraph):
     @property
     def inputs(self) -> list[Node]:
         """The nodes that the columns of x are added into, in order."""
-        return ports(self._node.items(), "input")
+        return ports(insides.marks(self).items(), "input")
 
     @property
     def outputs(self) -> list[Node]:
         """The nodes that the outputs are read from, in order."""
-        return ports(self._node.items(), "output")
+        return ports(insides.marks(self).items(), "output")
 
     @property
     def sequential(self) -> bool:
@@ -73,11 +72,25 @@ class Network(nx.DiGraph):
         self._add_port(node, "output")
 
     def add_gain(
-        self, u: Node, v: Node, weight: Any, *, trainable: bool = True, tie: Hashable = None
+        self,
+        u: Node,
+        v: Node,
+        weight: Any,
+        *,
+        trainable: bool = True,
+        tie: Hashable = None,
+        bounds: Bounds | None = None,
     ) -> None:
-        """Add `weight` times u into v. Gains with the same `tie` key share one weight."""
+        """Add `weight` times u into v.
+
+        Gains with the same `tie` key share one weight, and if the key is a string they are one of
+        `parameters`. The weight never leaves `bounds`, which is (low, high) with None for open.
+        """
         self._check_branch(u, v)
-        self._add_branch(u, v, self._gain(u, v, weight, trainable, tie))
+        gain = {"weight": branches.checked_gain(weight, u, v)}
+        if not trainable:
+            gain["trainable"] = False
+        self._add_branch(u, v, self._constrained(u, v, gain, tie, bounds))
 
     def add_nonlinear(self, u: Node, v: Node, function: str | Nonlinearity) -> None:
         """Add `function` of u into v."""
@@ -85,13 +98,25 @@ class Network(nx.DiGraph):
         branches.checked_function(function, u, v)
         self._add_branch(u, v, {"function": function})
 
-    def add_delay(self, u: Node, v: Node, *, initial: float = 0.0, trainable: bool = False) -> None:
-        """Add the previous step's u into v, or at the first step `initial`, which can train."""
+    def add_delay(
+        self,
+        u: Node,
+        v: Node,
+        *,
+        initial: float = 0.0,
+        trainable: bool = False,
+        tie: Hashable = None,
+        bounds: Bounds | None = None,
+    ) -> None:
+        """Add the previous step's u into v, or at the first step `initial`.
+
+        That value is the delay's weight: it can train, and takes `tie` and `bounds` as a gain does.
+        """
         self._check_branch(u, v)
-        initial = branches.finite(initial, "initial value", u, v)
-        self._add_branch(
-            u, v, {"delay": 1, "initial": initial} | ({"trainable": True} if trainable else {})
-        )
+        delay = {"delay": 1, "initial": branches.finite(initial, "initial value", u, v)}
+        if trainable:
+            delay["trainable"] = True
+        self._add_branch(u, v, self._constrained(u, v, delay, tie, bounds))
 
     def add_product(self, node: Node, factors: list[Node]) -> None:
         """Make `node` the product of `factors`, instead of a sum."""
@@ -120,7 +145,7 @@ class Network(nx.DiGraph):
         """
         total = (name, "sum")
         self._check_target(name)
-        if total in self._node or self._pred.get(name):
+        if total in insides.marks(self) or insides.before(self).get(name):
             raise NetworkError(f"{name!r} is already in use: give the unit another name")
         branches.checked_function(function, total, name)
         if bias is not None:
@@ -129,12 +154,7 @@ class Network(nx.DiGraph):
 
     def sum_of(self, unit: Node) -> Node:
         """The node before a unit's nonlinearity. Any other node is its own sum."""
-        require_node(self, unit)
-        if len(self._pred[unit]) == 1:
-            ((total, branch),) = self._pred[unit].items()
-            if "function" in branch:
-                return total
-        return (unit, "sum") if (unit, "sum") in self._node else unit
+        return links.sum_of(self, unit)
 
     def connect(
         self,
@@ -145,11 +165,13 @@ class Network(nx.DiGraph):
         delay: int = 0,
         trainable: bool = True,
         tie: Hashable = None,
+        bounds: Bounds | None = None,
     ) -> None:
         """Link the output of `source` to the sum of `target`; for lists, link every pair.
 
-        Without `weight`, each is drawn uniformly within ±1/√fan-in, by the fan-in once this call
-        is done. `delay=k` takes the source's value k steps ago from its shared delay line.
+        `delay=k` takes the source's value k steps ago from its shared delay line. Without
+        `weight`, each is drawn uniformly within ±1/√fan-in. Those drawn earlier for the same
+        target shrink to match, so it makes no difference whether links come one at a time.
         """
         sources = source if isinstance(source, list) else [source]
         sums = [*map(self.sum_of, target)] if isinstance(target, list) else [self.sum_of(target)]
@@ -162,32 +184,45 @@ class Network(nx.DiGraph):
         for v in sums:
             self._check_target(v)
         links.refuse_repeats(self, starts, sums)
-        if weight is None and tie is not None:
-            weight = self._tied_weight(tie)
-        draws = links.drawn(self, sums, len(starts))
-        first = next(draws, None) if weight is None else weight
-        rest = draws if weight is None and tie is None else itertools.repeat(first)
-        gain = self._gain(starts[0], sums[0], first, trainable, tie) if starts and sums else {}
-        for line in lines:
-            for u, v in itertools.pairwise(line):
-                if v not in self:
-                    self.add_delay(u, v)
-        for (v, u), value in zip(itertools.product(sums, starts), itertools.chain([first], rest)):
+        if not (starts and sums):
+            self._add_lines(lines)
+            return
+        if weight is None and (known := self._tie(tie)):
+            weight = known[0].get(branches.weight_key(known[0]), 0.0)
+        drawn = weight is None
+        if drawn:
+            ends = None if bounds is None else branches.interval(bounds)
+            draws, values, rooms = self._draw(sums, len(starts), ends, tie is not None)
+            weight = values[0]
+        gain = {"weight": branches.checked_gain(weight, starts[0], sums[0])}
+        if not trainable:
+            gain["trainable"] = False
+        gain = self._constrained(starts[0], sums[0], gain, tie, bounds)
+        self._add_lines(lines)
+        for k, (v, u) in enumerate(itertools.product(sums, starts)):
+            value = values[k] if drawn and tie is None else weight
             gain["weight"] = branches.checked_gain(value, u, v)
             self._add_branch(u, v, gain)
+        if drawn:
+            self._note_draws(sums, starts[: len(draws)], draws, rooms)
         self.graph["draws"] = self.graph.get("draws", 0) + len(starts) * len(sums)
+
+    def _add_lines(self, lines: list[list[Node]]) -> None:
+        for u, v in itertools.chain(*map(itertools.pairwise, lines)):
+            if v not in self:
+                self.add_delay(u, v)
 
     # Weights
 
     @property
     def weights(self) -> np.ndarray:
         """The free weights, in the order of their first branches in `edges`. Assign to set them."""
-        return free_weights(*read(self))
+        return weights.free_weights(*read(self))
 
     @weights.setter
     def weights(self, values: ArrayLike) -> None:
         wiring, _ = read(self)
-        numbers = checked_weights(values, len(wiring.free_edges)).tolist()
+        numbers = weights.checked_weights(values, wiring).tolist()
         for (_, _, branch), place in zip(self.branches(), wiring.free.tolist()):
             if place >= 0:
                 branch["initial" if "delay" in branch else "weight"] = numbers[place]
@@ -198,26 +233,44 @@ class Network(nx.DiGraph):
         wiring, _ = read(self)
         return [wiring.edge(edge) for edge in wiring.free_edges.tolist()]
 
+    @property
+    def parameters(self) -> Parameters:
+        """The ties whose key is a string, as a mapping of floats. Set an item to set its tie.
+
+        >>> net = Network()
+        >>> net.add_gain("t", "s", -0.5, tie="rate", bounds=(None, 0))
+        >>> net.parameters["rate"] *= 4
+        >>> net.parameters
+        {'rate': -2.0}
+        """
+        return Parameters(self)
+
     def get_weight(self, source: Node, target: Node, *, delay: int = 0) -> Any:
         """The weight of a branch, or of the link that `connect` makes from the same arguments."""
-        branch = self.edges[links.weighted_branch(self, source, target, delay)]
-        return branch["weight"] if "weight" in branch else branch.get("initial", 0.0)
+        return parameters.weight_of(self, links.branch_of(self, (source, target, delay)))
 
     def set_weight(self, source: Node, target: Node, weight: float, *, delay: int = 0) -> None:
-        """Set what `get_weight` reads, and every gain that is tied to it."""
-        u, v = links.weighted_branch(self, source, target, delay)
-        weight, tie = branches.finite(weight, "weight", u, v), self[u][v].get("tie")
-        self[u][v]["initial" if "delay" in self[u][v] else "weight"] = weight
-        if tie is not None:
-            for _, _, branch in self.edges.data():
-                if branch.get("tie") == tie:
-                    branch["weight"] = weight
+        """Set what `get_weight` reads, and every weight that is tied to it."""
+        parameters.assign(self, links.branch_of(self, (source, target, delay)), weight)
+
+    def freeze(self, *what: Any) -> None:
+        """Keep weights out of training, with all that are tied to them.
+
+        Each argument is the name of a parameter or of a part, a unit (for the links into it and
+        its bias), a link as `(source, target)` or `(source, target, delay)`, or a list of those.
+        Without arguments, every weight is frozen.
+        """
+        parameters.set_trainable(self, list(what) if what else self.free_branches, False)
+
+    def unfreeze(self, first: Any, *more: Any) -> None:
+        """Let weights train. The arguments are those of `freeze`."""
+        parameters.set_trainable(self, [first, *more], True)
 
     def randomize(self, seed: int = 0, *, scale: float = 1.0) -> None:
-        """Draw every free weight anew, uniformly within ±scale/√fan-in (section C1.2.5.3)."""
+        """Draw every free weight anew, uniformly within ±scale/√fan-in and its bounds."""
         check("seed", seed, WHOLE)
         check("scale", scale, "0 <= x")
-        self.weights = random_weights(read(self)[0], seed, scale)
+        self.weights = weights.random_weights(read(self)[0], seed, scale)
         self.graph.pop("trained", None)
 
     # Display and copying
@@ -249,13 +302,17 @@ class Network(nx.DiGraph):
         """An independent copy. Unlike networkx's, it shares no array of gains."""
         if as_view:
             return super().copy(as_view=True)
-        return self.assemble(self.graph, self._node.items(), self.branches())
+        return self.assemble(self.graph, insides.marks(self).items(), self.branches())
 
     __copy__ = copy
 
     def branches(self) -> Iterator[tuple[Node, Node, dict[str, Any]]]:
         """As `edges.data()`, only faster."""
-        return ((u, v, branch) for u, after in self._adj.items() for v, branch in after.items())
+        return (
+            (u, v, branch)
+            for u, after in insides.after(self).items()
+            for v, branch in after.items()
+        )
 
     @classmethod
     @uncollected()
@@ -269,80 +326,17 @@ class Network(nx.DiGraph):
         """A network of these attributes or their copies, unchecked. Edges must join its nodes."""
         net = cls()
         net.graph.update(graph)
-        marked, after, before = net._node, net._adj, net._pred
-        for node, marks in nodes:
-            marked[node], after[node], before[node] = marks.copy() if copy else marks, {}, {}
-        for u, v, branch in edges:
-            if copy and type((branch := branch.copy()).get("weight")) is np.ndarray:
-                branch["weight"] = branch["weight"].copy()
-            after[u][v] = before[v][u] = branch
+        if copy:
+            nodes = ((node, marks.copy()) for node, marks in nodes)
+            edges = ((u, v, _copied(branch)) for u, v, branch in edges)
+        insides.fill(net, nodes, edges)
         return net
 
-    # Checks and bookkeeping. Builders check everything before they change anything.
 
-    def _check_target(self, v: Node, by_branch: bool = True) -> None:
-        check_name(v)
-        marks = self._node.get(v, {})
-        if branches.is_bias(v, marks):
-            raise NetworkError(f"{v!r} is fixed at 1, so nothing can feed it")
-        if by_branch and marks.get("product"):
-            raise NetworkError(
-                f"{v!r} is a product node, which takes only its factors: add into one of them"
-            )
-
-    def _check_branch(self, u: Node, v: Node) -> None:
-        check_name(u)
-        self._check_target(v)
-        if u in self._pred.get(v, ()):
-            refuse_second(u, v)
-
-    def _add_branch(self, u: Node, v: Node, branch: dict[str, Any]) -> None:
-        self.add_edge(u, v, **branch)
-        if u is BIAS:
-            self._node[u].setdefault("bias", True)
-        if "tie" in branch:
-            self._ties.setdefault(branch["tie"], (u, v))
-
-    def _add_port(self, node: Node, side: str) -> None:
-        check_name(node)
-        if side in self._node.get(node, ()):
-            raise NetworkError(
-                f"{node!r} is already an {side}: for a second one, join a new node to it by a gain"
-            )
-        self._last_port += 1
-        self.add_node(node, **{side: self._last_port})
-
-    def _gain(self, u: Node, v: Node, weight: Any, trainable: bool, tie: Any) -> dict[str, Any]:
-        gain = {"weight": branches.checked_gain(weight, u, v)}
-        if not trainable:
-            gain["trainable"] = False
-        if tie is not None:
-            gain["tie"] = tie
-            if branches.varies(gain["weight"]):
-                raise NetworkError(f"the gain of {u!r} -> {v!r} varies, so it cannot be tied")
-            if self._tied_weight(tie) not in (None, gain["weight"]):
-                raise NetworkError(
-                    f"branch {u!r} -> {v!r} has weight {weight}, but its tie {tie!r} has "
-                    f"{self._tied_weight(tie)}: give tied gains the same value"
-                )
-        return gain
-
-    def _tied_weight(self, tie: Hashable) -> float | None:
-        check_name(tie, "tie")
-        if tie in self._ties and self.get_edge_data(*self._ties[tie], {}).get("tie") != tie:
-            del self._ties
-        return self.edges[self._ties[tie]].get("weight") if tie in self._ties else None
-
-    # These two spare the builders a scan of the graph per call.
-
-    @cached_property
-    def _ties(self) -> dict[Hashable, Edge]:
-        return {tie: (u, v) for u, v, tie in self.edges.data("tie") if tie is not None}
-
-    @cached_property
-    def _last_port(self) -> int:
-        marks = self._node.values()
-        return max((m.get(side, -1) for m in marks for side in ("input", "output")), default=-1)
+def _copied(branch: dict[str, Any]) -> dict[str, Any]:
+    if type((branch := branch.copy()).get("weight")) is np.ndarray:
+        branch["weight"] = branch["weight"].copy()
+    return branch
 
 
 def require_network(net: object) -> None:

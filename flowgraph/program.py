@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flowgraph.derivatives.second import hessian_vector
-from flowgraph.graph.weights import checked_weights
+from flowgraph.graph.weights import checked_vector, checked_weights
 from flowgraph.network import Network
 from flowgraph.results import Gradient, Signals
 from flowgraph.running.cluster import on_cluster
@@ -108,7 +108,7 @@ class Program:
     @weights.setter
     def weights(self, values: ArrayLike) -> None:
         snapshot = self._snapshot
-        self._snapshot = snapshot.at(checked_weights(values, len(snapshot.wiring.free_edges)))
+        self._snapshot = snapshot.at(checked_weights(values, snapshot.wiring))
 
     def forward(self, x: ArrayLike, *, state: State | None = None) -> Signals:
         """As the function `forward`."""
@@ -168,7 +168,7 @@ class Program:
         array([18.])
         """
         snapshot = self._snapshot
-        direction = checked_weights(v, len(snapshot.wiring.free_edges))
+        direction = checked_vector(v, snapshot.wiring)
         return hessian_vector(snapshot, snapshot.read(x, d, mask, cost), cost, direction)
 
     def __repr__(self) -> str:

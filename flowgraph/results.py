@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.branches import Edge, Node
+from flowgraph.branches import Node
 from flowgraph.errors import FlowGraphError, NotFoundError
-from flowgraph.graph.links import link_number
+from flowgraph.graph.links import place_of
+from flowgraph.graph.summary import named_values
 from flowgraph.graph.wiring import Wiring
 
 __all__ = ["Gradient", "Signals"]
@@ -66,7 +67,8 @@ class Signals(Mapping[Node, np.ndarray]):
 class Gradient:
     """A cost and its derivatives. `g[u, v]` is ∂E/∂w for a gain, summed over its tie.
 
-    As in `connect`, v may be a unit, for the link into its sum.
+    As in `connect`, v may be a unit, for the link into its sum, and `g[u, v, k]` is for the link
+    with delay k. `g["rate"]` is for a named parameter.
 
     Attributes
     ----------
@@ -91,17 +93,17 @@ class Gradient:
             raise FlowGraphError("the gradient for the inputs was not computed: pass inputs=True")
         return self._inputs
 
-    def __getitem__(self, edge: Edge) -> float:
-        pair = isinstance(edge, tuple) and len(edge) == 2
-        if (number := link_number(self._wiring, *edge) if pair else None) is None:
-            raise NotFoundError(f"the network has no branch {edge!r}: write g[source, target]")
-        if (place := self._wiring.free[number]) < 0:
-            raise NotFoundError(
-                f"branch {edge[0]!r} -> {edge[1]!r} has no free weight: only a trainable gain does"
-            )
-        return float(self.vector[place])
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The derivative for each named parameter that is not frozen."""
+        return {name: float(self.vector[k]) for name, k in self._wiring.parameters.items()}
+
+    def __getitem__(self, key: str | tuple[Any, ...]) -> float:
+        return float(self.vector[place_of(self._wiring, key)])
 
     __iter__ = None
 
     def __repr__(self) -> str:
-        return f"<Gradient for {len(self.vector):,} free weights, at cost {self.cost:.6g}>"
+        named = named_values(self.parameters)
+        size = f"{len(self.vector):,} free weights, at cost {self.cost:.6g}"
+        return f"<Gradient for {size}{named and ': '}{named}>"

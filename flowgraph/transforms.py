@@ -130,10 +130,8 @@ def unroll(net: Network, steps: int) -> Network:
             edges.append((at(u, t - 1), at(v, t), {"weight": 1.0, "trainable": False}))
         elif branch.get("initial") or branch.get("trainable"):
             nodes[(u, v), -1] = {"bias": True}
-            start = {
-                "weight": branch.get("initial", 0.0),
-                "trainable": branch.get("trainable", False),
-            }
+            start = {"weight": branch.get("initial", 0.0), "trainable": False}
+            start |= {key: branch[key] for key in ("trainable", "tie", "bounds") if key in branch}
             edges.append((((u, v), -1), at(v, t), start))
     flat = net.assemble(net.graph, nodes.items(), edges)
     for t in range(steps):

@@ -113,7 +113,7 @@ def test_unknown_nodes_and_branches():
     g = fg.gradient(net, [1], [1])
     with pytest.raises(fg.errors.NotFoundError, match="no node 'typo'"):
         fg.forward(net, [1])["typo"]
-    with pytest.raises(fg.errors.NotFoundError, match=r"no branch \('y', 'x'\)"):
+    with pytest.raises(fg.errors.NotFoundError, match=r"no gain 'y' -> 'x'"):
         g["y", "x"]
     assert g["x", "y"] == g["x", "s"] == g.vector[0]
     with pytest.raises(fg.errors.NotFoundError, match="no free weight"):

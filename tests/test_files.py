@@ -224,7 +224,7 @@ def test_the_size_limit_holds_both_ways(path, monkeypatch):
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ('"version": 1', '"version": 2', "version 2, but this release reads up to 1: upgrade"),
+        ('"version": 1', '"version": 3', "version 3, but this release reads up to 2: upgrade"),
         ('"flowgraph"', '"other"', "not a network that flowgraph saved"),
         ('"graph"', '"notes": 0, "graph"', "unknown section 'notes'"),
         ('"tanh"}]', '"tan"}]', "unknown nonlinearity 'tan'"),

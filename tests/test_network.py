@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracle import build
 
 import flowgraph as fg
-from flowgraph.graph.links import link_number
+from flowgraph.graph.links import branch_of
 from flowgraph.graph.wiring import read
 
 
@@ -65,7 +65,7 @@ X = np.arange(8).reshape(4, 2) / 8
         (lambda net: net.set_weight("h", "h", 1), r"delay=0: .* from .*\('h', 'delay', 2\)"),
         (lambda net: net.set_weight("h", "h", 1, delay=10**12), "no gain"),
         (lambda net: net.get_weight("h", "h", delay=-1), "delay=-1"),
-        (lambda net: net.get_weight("h", ("h", "delay", 1)), "no gain"),
+        (lambda net: net.get_weight("h", ("h", "delay", 1)), "has no weight"),
         (lambda net: net.get_weight("a", "typo"), "no node 'typo'"),
     ],
 )
@@ -157,9 +157,13 @@ def test_weights_go_by_the_arguments_of_connect():
     net.set_weight("a", "g", 4)
     assert net.weights.tolist() == [4, 0.3, 0.25]
     wiring = read(net)[0]
-    assert wiring.edge(link_number(wiring, "a", "g")) == ("a", ("h", "sum"))
-    assert wiring.edge(link_number(wiring, "a", "p")) == ("a", "p")
-    assert link_number(wiring, "p", "g") is link_number(wiring, "a", "typo") is None
+    for graph in net, wiring:
+        assert branch_of(graph, ("a", "g")) == ("a", ("h", "sum"))
+        assert branch_of(graph, ("a", "p")) == ("a", "p")
+        assert branch_of(graph, ("g", "g", 2)) == (("h", "delay", 2), ("h", "sum"))
+        for link in ("p", "g"), ("a", "typo"), ("g", "g", 1), "a":
+            with pytest.raises(fg.errors.NotFoundError):
+                branch_of(graph, link)
 
 
 def test_each_free_weight_has_its_branch():

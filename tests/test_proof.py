@@ -104,7 +104,7 @@ NET = build("x", "y", ("x", "s", 2), ("s", "y", "tanh"))
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: proof(NET, [1], ("y", "x")), fg.errors.NotFoundError, "no branch 'y' -> 'x'"),
+        (lambda: proof(NET, [1], ("y", "x")), fg.errors.NotFoundError, "no gain 'y' -> 'x'"),
         (lambda: proof(NET, [1], ("s", "y")), fg.NetworkError, "has no weight"),
         (lambda: proof(NET, [1], (["x"], "s")), fg.errors.NotFoundError, "no node"),
         (lambda: proof(NET, [1], "x"), ValueError, "source, target"),

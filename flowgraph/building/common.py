@@ -6,8 +6,10 @@ from collections.abc import Iterable, KeysView, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal
 
-from flowgraph.branches import Edge, Node, check_name, varies
+from flowgraph.branches import Edge, Node, check_name
 from flowgraph.errors import NetworkError, NotFoundError, listing
+from flowgraph.graph.links import branch_of
+from flowgraph.graph.parameters import holds_weight
 from flowgraph.network import Network, require_node
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.support.ranges import Whole, check
@@ -97,16 +99,11 @@ def set_ports(net: Network, side: Literal["input", "output"], nodes: Iterable[No
 
 
 def find_gain(net: Network, branch: Any, name: str) -> Edge:
-    """The constant gain that the argument `name` gives as (u, v), where v may be a unit."""
-    if not (isinstance(branch, tuple | list) and len(branch) == 2):
+    """The branch with one constant weight that the argument `name` gives as a link."""
+    if not (isinstance(branch, tuple | list) and len(branch) in (2, 3)):
         raise ValueError(f"{name}={branch!r}: give a gain, as (source, target)")
-    u, v = branch
-    require_node(net, u)
-    require_node(net, v)
-    v = v if net.has_edge(u, v) else net.sum_of(v)
-    if not net.has_edge(u, v):
-        raise NotFoundError(f"the network has no branch {u!r} -> {branch[1]!r}: see its edges")
-    if "weight" not in net[u][v] or varies(net[u][v]["weight"]) or net.nodes[v].get("product"):
+    u, v = branch_of(net, branch)
+    if not holds_weight(net, u, v):
         raise NetworkError(f"branch {u!r} -> {v!r} has no weight: choose a gain that has one")
     return u, v
 

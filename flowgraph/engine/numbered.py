@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from flowgraph.branches import Node, Symbol
+from flowgraph.graph import insides
 from flowgraph.graph.wiring import Gains, Wiring, from_lists
 from flowgraph.network import Network
 
@@ -33,8 +34,7 @@ class Draft(Network):
     @classmethod
     def assemble(cls, graph: Any, nodes: Any, edges: Any, copy: bool = False) -> Self:
         net = cls(**graph)
-        del net._adj, net._pred
-        net._node.update(nodes)
+        insides.fill(net, nodes, ())
         net.sources, net.targets, net._values = sources, targets, values = [], [], []
         for u, v, branch in edges:
             sources.append(u)
@@ -50,11 +50,11 @@ class Draft(Network):
 
     @cached_property
     def _filed(self) -> Network:
-        return Network.assemble({}, self._node.items(), self.branches())
+        return Network.assemble({}, insides.marks(self).items(), self.branches())
 
-    _adj = cached_property(lambda self: self._filed._adj)
-    _pred = cached_property(lambda self: self._filed._pred)
-    _succ = property(lambda self: self._adj)
+    adj = succ = property(lambda self: self._filed.adj)
+    pred = property(lambda self: self._filed.pred)
+    edges = property(lambda self: self._filed.edges)
 
 
 def read_numbered(net: Network) -> tuple[Wiring, Gains]:

@@ -20,11 +20,11 @@ from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files import disk
 from flowgraph.files.disk import FilePath
 from flowgraph.files.values import decode, encode
-from flowgraph.graph.wiring import read
+from flowgraph.graph.wiring import ports, read
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Functions, Nonlinearity, by_name
 
-VERSION = 1
+VERSION = 2
 
 _SECTIONS = {"format": str, "version": int, "graph": dict, "nodes": list, "branches": list}
 _FLAG, _PLACE = (Integral | np.bool_, "true or false"), (Integral, "a whole number")
@@ -160,6 +160,8 @@ class _Reader:
                     raise FormatError(
                         f"entry {number} of its {section}, {reprlib.repr(row)}: {error}"
                     ) from None
+        if document["version"] == 1:
+            _upgrade_first(self.net)
         read(self.net)
         return self.net
 
@@ -196,6 +198,22 @@ class _Reader:
         for key, value in attributes.items():
             _check_attribute(owner, key, value)
         return attributes
+
+
+def _upgrade_first(net: Network) -> None:
+    """Version 1 let ports share a number, and left to users what now constrains a weight."""
+    for side in "input", "output":
+        nodes = ports(net.nodes.data(), side)
+        if len({net.nodes[node][side] for node in nodes}) < len(nodes):
+            for place, node in enumerate(nodes):
+                net.nodes[node][side] = place
+    for _, _, branch in net.branches():
+        for key in ("bounds", "tie") if "delay" in branch else ("bounds",):
+            if key in branch and "function" not in branch:
+                own: str = key
+                while own in branch:
+                    own = f"own_{own}"
+                branch[own] = branch.pop(key)
 
 
 def _check_header(document: Any) -> None:

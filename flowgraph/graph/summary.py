@@ -1,7 +1,8 @@
 """A network described in a few lines of text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from numbers import Integral
 
 import networkx as nx
@@ -19,8 +20,13 @@ def size(net: nx.DiGraph) -> str:
     return f"{_count(len(net), 'node')} and {_count(net.size(), 'branch')}"
 
 
+def named_values(values: Mapping[str, float], most: int = 12) -> str:
+    shown = [f"{name}={value:.6g}" for name, value in islice(values.items(), most)]
+    return ", ".join(shown + ["..."] * (len(values) > most))
+
+
 def lines(net: nx.DiGraph) -> Iterator[str]:
-    wiring, _ = read(net)
+    wiring, values = read(net)
     loops = wiring.loops
     modes = ["sequential"] * bool(wiring.delays) + ["fixed-point"] * bool(loops)
     yield f"{' and '.join(modes or ['feedforward']).capitalize()} network with {size(net)}"
@@ -29,12 +35,15 @@ def lines(net: nx.DiGraph) -> Iterator[str]:
     special = {
         "tied": len({*wiring.ties, *wiring.ties.values()}),
         "frozen": len(wiring.frozen - wiring.delays.keys()),
+        "bounded": len(wiring.limits),
         "varying": len(wiring.varying),
     }
     notes = [f"{number:,} {name}" for name, number in special.items() if number]
     gains = len(wiring.sources) - len(wiring.functions) - len(wiring.delays)
     free = _count(len(wiring.free_edges), "free weight")
     yield _count(gains, "gain") + (f" ({', '.join(notes)})" if notes else "") + f": {free}"
+    if named := {name: values.constant[edge] for name, edge in wiring.names.items()}:
+        yield f"{_count(len(named), 'parameter')}: {named_values(named)}"
     if names := Counter(function.name for function in wiring.functions.values()):
         kinds = ", ".join(f"{number:,} {name}" for name, number in names.most_common())
         yield f"{_count(names.total(), 'nonlinearity')}: {kinds}"

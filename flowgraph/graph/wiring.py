@@ -14,8 +14,10 @@ import networkx as nx
 import numpy as np
 
 from flowgraph import branches
-from flowgraph.branches import Attributes, Edge, Node, Symbol
+from flowgraph.branches import Attributes, Edge, Interval, Node, Symbol
 from flowgraph.errors import NetworkError
+from flowgraph.graph import insides
+from flowgraph.graph.insides import Adjacency, components
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ class Wiring:
     varying: dict[int, Symbol | None] = field(default_factory=dict)  # None for an array
     frozen: set[int] = field(default_factory=set)
     ties: dict[int, int] = field(default_factory=dict)  # to the first edge of the same tie
+    names: dict[str, int] = field(default_factory=dict)  # of parameters, to their first edges
+    limits: dict[int, Interval] = field(default_factory=dict)  # the bounds of each edge with any
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -64,6 +68,29 @@ class Wiring:
         """All the edges that carry a free weight, and their places in the vector."""
         edges = np.flatnonzero(self.free >= 0)
         return edges, self.free[edges]
+
+    @cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The lowest and the highest value of each free weight, or None if all are unbounded."""
+        places = self.free[list(self.limits)]
+        if not (free := places >= 0).any():
+            return None
+        ends = np.array(list(self.limits.values()))[free]
+        low, high = (np.full(len(self.free_edges), end) for end in branches.OPEN)
+        np.maximum.at(low, places[free], ends[:, 0])
+        np.minimum.at(high, places[free], ends[:, 1])
+        return low, high
+
+    @cached_property
+    def parameters(self) -> dict[str, int]:
+        """For each named parameter that is not frozen, its place among the free weights."""
+        return {name: int(self.free[e]) for name, e in self.names.items() if self.free[e] >= 0}
+
+    @cached_property
+    def named(self) -> dict[int, str]:
+        """For each edge that carries a named parameter, the name."""
+        first = {edge: name for name, edge in self.names.items()}
+        return first | {edge: first[head] for edge, head in self.ties.items() if head in first}
 
     @cached_property
     def delayed(self) -> list[int]:
@@ -109,6 +136,11 @@ class Wiring:
     def edge_numbers(self) -> dict[Edge, int]:
         return {self.edge(number): number for number in range(len(self.sources))}
 
+    @cached_property
+    def neighbours(self) -> tuple[Adjacency, Adjacency]:
+        """As a network's `pred` and `succ`. A branch shows only its kind and its `number`."""
+        return _Neighbours(self, into=True), _Neighbours(self, into=False)
+
     def edge(self, number: int) -> Edge:
         return self.nodes[self.sources[number]], self.nodes[self.targets[number]]
 
@@ -116,6 +148,35 @@ class Wiring:
         """A hashable copy, which only an equal wiring has too."""
         parts = (getattr(self, name) for name in self.__match_args__)
         return tuple([tuple(part.items() if type(part) is dict else part) for part in parts])
+
+
+class _Neighbours(Mapping[Node, Mapping[Node, dict[str, Any]]]):
+    """The branches into or out of each node, filed when the node is first asked for."""
+
+    def __init__(self, wiring: Wiring, into: bool) -> None:
+        self._wiring, self._into, self._filed = wiring, into, dict[Node, Any]()
+
+    def __getitem__(self, node: Node) -> Mapping[Node, dict[str, Any]]:
+        if node not in self._filed:
+            w = self._wiring
+            edges, ends = (w.incoming, w.sources) if self._into else (w.outgoing, w.targets)
+            branches = edges[w.node_numbers[node]]
+            self._filed[node] = {w.nodes[ends[edge]]: self._branch(edge) for edge in branches}
+        return self._filed[node]
+
+    def _branch(self, edge: int) -> dict[str, Any]:
+        w = self._wiring
+        kind = "function" if edge in w.functions else "delay" if edge in w.delays else "weight"
+        return {kind: True, "number": edge, "trainable": edge not in w.frozen}
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._wiring.node_numbers
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._wiring.nodes)
+
+    def __len__(self) -> int:
+        return len(self._wiring.nodes)
 
 
 @dataclass
@@ -148,7 +209,8 @@ def uncollected() -> Iterator[None]:
 def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     """Take a snapshot of a network, or raise `NetworkError` for its first fault."""
     number = dict(zip(net, itertools.count()))
-    starts, adjacency = map(number.__getitem__, net._adj), list(net._adj.values())
+    following = insides.after(net)
+    starts, adjacency = map(number.__getitem__, following), list(following.values())
     return from_lists(
         net,
         [u for u, after in zip(starts, adjacency) for _ in after],
@@ -164,8 +226,8 @@ def from_lists(
     wiring = Wiring(
         list(net), sources, targets, [], [], biases=set(), products=set(), lagging=set()
     )
-    marked = []
-    for k, (node, marks) in enumerate(net._node.items()):
+    marked: list[tuple[int, Attributes]] = []
+    for k, (node, marks) in enumerate(insides.marks(net).items()):
         if marks or node is branches.BIAS:
             if "input" in marks or "output" in marks:
                 marked.append((k, marks))
@@ -176,6 +238,7 @@ def from_lists(
             if marks.get("lags"):
                 wiring.lagging.add(k)
     wiring.inputs, wiring.outputs = ports(marked, "input"), ports(marked, "output")
+    _check_ports(wiring, marked)
     edges = list(edges) if wiring.products else edges
     values = []
     arrays: dict[int, np.ndarray] = {}
@@ -206,26 +269,44 @@ def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hasha
             wiring.functions[edge] = branches.checked_function(branch["function"], u, v)
             return 0.0
         case "delay":
-            initial = branches.finite(branch.get("initial", 0.0), "initial value", u, v)
-            wiring.delays[edge] = bool(initial or branch.get("trainable"))
-            if not branch.get("trainable"):
-                wiring.frozen.add(edge)
-            return initial
-    gain = branches.checked_gain(branch["weight"], u, v)
-    if isinstance(gain, np.ndarray):
-        wiring.varying[edge] = None
-        return gain
-    if isinstance(gain, Symbol) or getattr(gain, "free_symbols", None):
-        wiring.varying[edge] = gain if isinstance(gain, Symbol) else Symbol()
-        return 0.0
-    if not branch.get("trainable", True):
+            gain = branches.finite(branch.get("initial", 0.0), "initial value", u, v)
+            trainable = branch.get("trainable")
+            wiring.delays[edge] = bool(gain or trainable)
+        case _:
+            gain, trainable = (
+                branches.checked_gain(branch["weight"], u, v),
+                branch.get("trainable", True),
+            )
+            if isinstance(gain, np.ndarray):
+                wiring.varying[edge] = None
+                return gain
+            if isinstance(gain, Symbol) or getattr(gain, "free_symbols", None):
+                wiring.varying[edge] = gain if isinstance(gain, Symbol) else Symbol()
+                return 0.0
+            gain = branches.finite(gain, "weight", u, v)
+    if not trainable:
         wiring.frozen.add(edge)
     if (tie := branch.get("tie")) is not None:
         if not isinstance(tie, Hashable):
             raise NetworkError(f"branch {u!r} -> {v!r} has tie={tie!r}: use a hashable key")
         if tied.setdefault(tie, edge) != edge:
             wiring.ties[edge] = tied[tie]
-    return branches.finite(gain, "weight", u, v)
+        elif isinstance(tie, str):
+            wiring.names[tie] = edge
+    if ends := branches.checked_bounds(branch, gain, u, v):
+        wiring.limits[edge] = ends
+    return gain
+
+
+def _check_ports(wiring: Wiring, marked: list[tuple[int, Attributes]]) -> None:
+    for side in "input", "output":
+        first: dict[Any, int] = {}
+        for node, marks in marked:
+            if side in marks and (other := first.setdefault(marks[side], node)) != node:
+                raise NetworkError(
+                    f"{wiring.nodes[other]!r} and {wiring.nodes[node]!r} both have {side}="
+                    f"{marks[side]!r}, so their order is unknown: give them different numbers"
+                )
 
 
 def _check_nodes(wiring: Wiring, edges: Any) -> None:
@@ -257,17 +338,6 @@ def _check_ties(wiring: Wiring, values: list[float]) -> None:
             continue
         (a, b), (u, v) = wiring.edge(first), wiring.edge(edge)
         raise NetworkError(f"branches {a!r} -> {b!r} and {u!r} -> {v!r} are tied, but {fault}")
-
-
-def components(before: Mapping[int, list[int]]) -> Iterator[list[int]]:
-    """A graph's strongly connected components, each after those that feed it.
-
-    `before` maps every node to the nodes with a branch into it.
-    """
-    graph = nx.DiGraph()
-    # The search only iterates over neighbours, so it can read the lists without a copy.
-    graph._node = graph._adj = before
-    return map(sorted, nx.strongly_connected_components(graph))
 
 
 def _by_node(ends: list[int], count: int) -> list[list[int]]:

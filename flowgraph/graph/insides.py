@@ -1,0 +1,72 @@
+"""The one file that knows how networkx stores a graph.
+
+Its public views cost a Python call for each node and branch, which is most of the time that a
+large network takes to build and read. `tests/test_insides.py` checks all that is assumed here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import networkx as nx
+
+T = TypeVar("T")
+Adjacency = Mapping[Hashable, Mapping[Hashable, dict[str, Any]]]
+
+# networkx makes each of these views on first use, and then keeps it on the graph.
+_VIEWS = "edges", "in_edges", "out_edges", "adj", "succ", "pred"
+
+
+def marks(graph: nx.DiGraph) -> Mapping[Hashable, dict[str, Any]]:
+    """As `graph.nodes`."""
+    return graph._node
+
+
+def after(graph: nx.DiGraph) -> Adjacency:
+    """As `graph.succ`."""
+    return graph._adj
+
+
+def before(graph: nx.DiGraph) -> Adjacency:
+    """As `graph.pred`."""
+    return graph._pred
+
+
+def fill(
+    graph: nx.DiGraph,
+    nodes: Iterable[tuple[Hashable, dict[str, Any]]],
+    edges: Iterable[tuple[Hashable, Hashable, dict[str, Any]]],
+) -> None:
+    """Give an empty graph these nodes and edges. It takes their attributes without a copy."""
+    marked, following, preceding = graph._node, graph._adj, graph._pred
+    for node, attributes in nodes:
+        marked[node], following[node], preceding[node] = attributes, {}, {}
+    for u, v, attributes in edges:
+        following[u][v] = preceding[v][u] = attributes
+
+
+def remembered(graph: nx.DiGraph, find: Callable[[nx.DiGraph], T], anew: bool = False) -> T:
+    """`find(graph)`, kept until the graph's edges may have been edited.
+
+    networkx empties a graph's cache when it changes the graph. It cannot see an assignment to an
+    edge's attributes, but whoever makes one has asked for a view first.
+    """
+    cache = None if nx.is_frozen(graph) else getattr(graph, "__networkx_cache__", None)
+    if cache is None:
+        return find(graph)
+    viewed = [vars(graph).pop(view) for view in _VIEWS if view in vars(graph)]
+    if anew or viewed or find.__name__ not in cache:
+        cache[find.__name__] = find(graph)
+    return cache[find.__name__]
+
+
+def components(before: Mapping[int, list[int]]) -> Iterator[list[int]]:
+    """A graph's strongly connected components, each after those that feed it.
+
+    `before` maps every node to the nodes with a branch into it.
+    """
+    graph = nx.DiGraph()
+    # The search only iterates over neighbours, so it can read the lists without a copy.
+    graph._node = graph._adj = before
+    return map(sorted, nx.strongly_connected_components(graph))
