@@ -116,7 +116,7 @@ def test_unknown_nodes_and_branches():
     with pytest.raises(fg.errors.NotFoundError, match=r"no gain 'y' -> 'x'"):
         g["y", "x"]
     assert g["x", "y"] == g["x", "s"] == g.vector[0]
-    with pytest.raises(fg.errors.NotFoundError, match="no free weight"):
+    with pytest.raises(fg.errors.NotFoundError, match="has no weight"):
         g["s", "y"]
     with pytest.raises(fg.FlowGraphError, match="inputs=True"):
         _ = g.inputs

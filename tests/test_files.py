@@ -227,7 +227,7 @@ def test_the_size_limit_holds_both_ways(path, monkeypatch):
         ('"version": 1', '"version": 3', "version 3, but this release reads up to 2: upgrade"),
         ('"flowgraph"', '"other"', "not a network that flowgraph saved"),
         ('"graph"', '"notes": 0, "graph"', "unknown section 'notes'"),
-        ('"tanh"}]', '"tan"}]', "unknown nonlinearity 'tan'"),
+        ('"tanh"}]', '"tanx"}]', "unknown nonlinearity 'tanx'"),
         ('["s", {}]', '["x", {}]', "of its nodes.*listed twice"),
         ('["x", "s",', '["x", "t",', "'t' is not among the nodes"),
         ('["x", "s",', '[{"node": "BIAS"}, "s",', "branch is listed twice"),
