@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+_ACCELERATE = "/System/Library/Frameworks/Accelerate.framework/Accelerate"
+_MULTIPLE, _SINGLE = 0, 1  # its BLAS_THREADING
 
 _chosen: int | None = None
 _lock = threading.Lock()
@@ -47,7 +52,31 @@ def _blas(module: str) -> list[Any]:
     from threadpoolctl import ThreadpoolController
 
     importlib.import_module(module)
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    if sys.platform == "darwin" and hasattr(apple := ctypes.CDLL(_ACCELERATE), "BLASSetThreading"):
+        libraries.append(_Accelerate(apple))
+    return libraries
+
+
+class _Accelerate:
+    """Apple's BLAS, which threadpoolctl cannot see. From macOS 15 on, each thread may limit it."""
+
+    def __init__(self, library: Any) -> None:
+        self._library = library
+
+    @property
+    def num_threads(self) -> int:
+        return 1 if self._library.BLASGetThreading() == _SINGLE else _cpus()
+
+    def set_num_threads(self, count: int) -> None:
+        self._library.BLASSetThreading(_SINGLE if count == 1 else _MULTIPLE)
+
+
+def _limit(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    # threadpoolctl would from now on ignore all other threads' calls for OpenBLAS.
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()
 
 
 @contextlib.contextmanager
@@ -59,15 +88,19 @@ def one_blas_thread() -> Iterator[None]:
         _holders += 1
         if _holders == 1:
             _held[:] = [library.num_threads for library in libraries]
-            for library in libraries:
-                library.set_num_threads(1)
+        for library in libraries:
+            _limit(library, 1)
     try:
         yield
     finally:
         with _lock:
             _holders -= 1
-            while _held and not _holders:
-                libraries[len(_held) - 1].set_num_threads(_held.pop())
+            for library, count in zip(libraries, _held):
+                # One pool for the whole process waits for its last holder. Others are per thread.
+                if not (_holders and getattr(library, "threading_layer", "") == "pthreads"):
+                    _limit(library, count)
+            if not _holders:
+                _held.clear()
 
 
 if hasattr(os, "register_at_fork"):
