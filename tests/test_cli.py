@@ -104,3 +104,12 @@ def test_a_mistake_gets_a_message_and_writes_nothing(run, folder, command, messa
     code, out, err = run(command)
     assert (code, out) == (2, "") and message in err
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_piped_output_is_utf8_whatever_the_locale(monkeypatch):
+    fg.save(build(["s̄"], "y", ("s̄", "y", 2)), "net.json")
+    monkeypatch.delenv("PYTHONIOENCODING", raising=False)
+    for name, value in ("LC_ALL", "C"), ("PYTHONUTF8", "0"), ("PYTHONCOERCECLOCALE", "0"):
+        monkeypatch.setenv(name, value)
+    printed = subprocess.check_output([sys.executable, "-m", "flowgraph", "info", "net.json"])
+    assert "s̄" in printed.decode("utf-8")

@@ -6,7 +6,6 @@ import json
 import os
 import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,11 +57,19 @@ def replacing(path: FilePath) -> Iterator[Path]:
         raise OSError(f"cannot write {name!r}, which is a folder or a device: name a file")
     if not all(os.access(place, os.W_OK) for place in (target, target.parent) if place.exists()):
         raise PermissionError(f"cannot write {name!r}: it or its folder is read-only")
-    with tempfile.TemporaryDirectory(prefix=".flowgraph-", dir=target.parent) as folder:
-        draft = Path(folder, target.name)
+    # On Windows, tempfile takes a refusal for a name in use and tries for ever. What it makes is
+    # also for its owner alone.
+    draft = target.with_name(f".flowgraph-{os.urandom(8).hex()}{target.suffix[:16]}")
+    try:
+        draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
+    except OSError as error:
+        raise type(error)(f"cannot write {name!r} in its folder: {error.strerror}") from None
+    try:
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
