@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import networkx as nx
@@ -95,3 +96,51 @@ def test_refusals_write_nothing(net, message, tmp_path):
     with pytest.raises(fg.NetworkError, match=message):
         export(net, tmp_path / "net.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def session_of(model):
+    onnx.checker.check_model(model, full_check=True)
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+
+
+def test_a_filter_in_a_control_loop():
+    model = export(fg.filters.direct_form([0.5], [1, -0.5]), state=True)
+    session, x, found = session_of(model), np.full((1, 1, 1), 2, "float32"), []
+    state = np.zeros((1, session.get_inputs()[1].shape[1]), "float32")
+    for _ in range(3):
+        y, state = session.run(["outputs", "next_state"], {"x": x, "state": state})
+        found.append(y.item())
+    assert found == [1, 1.5, 1.75]
+    with pytest.raises(fg.NetworkError, match="state=True is for networks with delays"):
+        export(fg.layered([1, 1]), state=True)
+
+
+def test_the_state_is_arranged_as_in_forward_and_starts_from_the_metadata():
+    net = fg.topologies.fully_recurrent(2, 3, 1)
+    for target in "a", "b":
+        net.add_delay(net.inputs[1], target, initial=0.7)
+        net.add_output(target)
+    x, session = random(4, 6, 2), session_of(export(net, dtype="float64", state=True))
+    state = [json.loads(session.get_modelmeta().custom_metadata_map["initial_state"])] * 4
+    for start, stop in (0, 1), (1, 4), (4, 6):
+        y, state = session.run(None, {"x": x[:, start:stop].copy(), "state": np.array(state)})
+        expected = fg.forward(net, x[:, :stop])
+        assert_allclose(y, expected.outputs[:, start:], atol=1e-12)
+        assert_allclose(state, expected.state, atol=1e-12)
+    net.edges[net.inputs[1], "a"]["initial"] = 0.0
+    with pytest.raises(fg.NetworkError, match="start from different values"):
+        export(net, state=True)
+
+
+def test_a_model_without_inputs():
+    net = build([], "y", ("y", "old", "z"), ("old", "y", 0.5), (fg.BIAS, "y", 1))
+    agree(net, np.zeros((2, 5, 0)))
+
+
+def test_a_nan_stays_with_the_nodes_that_it_leads_to():
+    net = build("x", "yz", ("x", "a", "log"), ("x", "b", "tanh"), ("a", "c", 2), ("b", "d", 3))
+    net.add_nonlinear("c", "y", "step")
+    net.add_gain("d", "z", 2)
+    agree(net, [[-1.0], [0.0], [2.0]])

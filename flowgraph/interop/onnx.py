@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -39,13 +40,17 @@ _Row = dict[Hashable, float]
 
 
 def export(
-    net: Network, path: FilePath | None = None, *, dtype: DTypeLike = "float32"
+    net: Network, path: FilePath | None = None, *, dtype: DTypeLike = "float32", state: bool = False
 ) -> onnx.ModelProto:
     """A feedforward or sequential network as an ONNX model, which is also saved if `path` is given.
 
     The model's input "x" is (patterns, inputs), or with delays (sequences, steps, inputs). Its
     output "outputs" is arranged likewise. Only the last axis has a fixed size. `dtype` is
     "float32", which every runtime has, or "float64".
+
+    With `state`, a sequential model can be fed a few steps at a time. It also takes "state" and
+    returns "next_state", both arranged as the `state` of `forward`: (sequences, delayed nodes).
+    Its metadata has JSON lists of those nodes' names, "state", and their "initial_state".
 
     Raises
     ------
@@ -62,16 +67,22 @@ def export(
     _check(snapshot)
     wiring, graph = snapshot.wiring, _Graph(snapshot.dtype)
     axes = ["sequences", "steps"] if wiring.delays else ["patterns"]
+    inputs, outputs = {"x": [*axes, len(wiring.inputs)]}, {"outputs": [*axes, len(wiring.outputs)]}
+    if state and not wiring.delays:
+        raise NetworkError("state=True is for networks with delays: leave it out")
+    if state:
+        inputs["state"] = outputs["next_state"] = ["sequences", len(wiring.delayed)]
     if wiring.delays:
-        result = _scan(snapshot, graph)
+        result = _scan(snapshot, graph, state)
     else:
         result = _step(snapshot, graph, "x", "").columns(wiring.outputs)
-    graph.nodes.append(onnx.helper.make_node("Identity", [result], ["outputs"]))
-    ends = {"x": [*axes, len(wiring.inputs)]}, {"outputs": [*axes, len(wiring.outputs)]}
+    graph.publish(result, "outputs")
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.helper.make_model_gen_version(
-        graph.proto("network", *ends), opset_imports=opsets, producer_name="flowgraph"
+        graph.proto("network", inputs, outputs), opset_imports=opsets, producer_name="flowgraph"
     )
+    if state:
+        onnx.helper.set_model_props(model, _described_state(snapshot))
     if path is not None:
         with replacing(path) as draft:
             draft.write_bytes(model.SerializeToString())
@@ -80,8 +91,8 @@ def export(
 
 def _check(snapshot: Snapshot) -> None:
     wiring = snapshot.wiring
-    if not (wiring.inputs and wiring.outputs):
-        raise NetworkError("a model needs inputs and outputs: use add_input and add_output")
+    if not wiring.outputs:
+        raise NetworkError("a model needs outputs: use add_output")
     for loop in wiring.loops:
         raise NetworkError(
             f"nodes {listing(wiring.nodes[node] for node in loop)} form a loop without a delay, "
@@ -98,6 +109,19 @@ def _check(snapshot: Snapshot) -> None:
                 f"branch {u!r} -> {v!r} has {kind} {function.name!r}, which ONNX "
                 "cannot hold: compose it of built-in ones"
             )
+
+
+def _described_state(snapshot: Snapshot) -> dict[str, str]:
+    wiring, starts = snapshot.wiring, dict[int, float]()
+    for edge in wiring.delays:
+        initial = float(snapshot.gains.constant[edge])
+        if starts.setdefault(node := wiring.sources[edge], initial) != initial:
+            raise NetworkError(
+                f"the delays of {wiring.nodes[node]!r} start from different values, but a state "
+                "has one for each node: make them equal, or export without state"
+            )
+    names = [str(wiring.nodes[node]) for node in starts]
+    return {"state": json.dumps(names), "initial_state": json.dumps([*starts.values()])}
 
 
 class _Graph:
@@ -119,9 +143,12 @@ class _Graph:
         self.constants.append(onnx.numpy_helper.from_array(array, name))
         return name
 
-    def repeated(self, row: Sequence[float], x: str) -> str:
-        """A row of constants for each pattern of x."""
-        return self("Expand", [row], self("Concat", self("Shape", x, end=1), [len(row)], axis=0))
+    def publish(self, tensor: str, name: str) -> None:
+        self.nodes.append(onnx.helper.make_node("Identity", [tensor], [name]))
+
+    def repeated(self, row: Sequence[float], x: str, axes: int = 1) -> str:
+        """A row of constants for each place along the first axes of x."""
+        return self("Expand", [row], self("Concat", self("Shape", x, end=axes), [len(row)], axis=0))
 
     def proto(self, name: str, *ends: dict[str, list[Any]]) -> onnx.GraphProto:
         """The operators that the outputs need. `ends` are the inputs' and outputs' shapes."""
@@ -165,23 +192,32 @@ class _Signals:
         return whole if wanted == [*range(width)] else self.graph("Gather", whole, wanted, axis=1)
 
 
-def _scan(snapshot: Snapshot, graph: _Graph) -> str:
-    """Run `_step` along the steps. The state has a column for each delay."""
+def _scan(snapshot: Snapshot, graph: _Graph, resumed: bool) -> str:
+    """Run `_step` along the steps. Inside, the state has a column for each delay."""
     wiring, body = snapshot.wiring, _Graph(snapshot.dtype, "step_")
-    signals = _step(snapshot, body, "step_x", "state")
+    signals = _step(snapshot, body, "step_x", "step_state")
     state = body("Identity", signals.columns(wiring.sources[edge] for edge in wiring.delays))
     outputs = body("Identity", signals.columns(wiring.outputs))
-    delays, inputs = [None, len(wiring.delays)], [None, len(wiring.inputs)]
+    delays, inputs = [None, len(wiring.delays)], [None, len(wiring.inputs) or 1]
     ends = (
-        {"state": delays, "step_x": inputs},
+        {"step_state": delays, "step_x": inputs},
         {state: delays, outputs: [None, len(wiring.outputs)]},
     )
-    initial = graph.repeated(snapshot.gains.constant[list(wiring.delays)].tolist(), "x")
+    held = [wiring.sources[edge] for edge in wiring.delays]
+    if resumed:
+        column = {node: k for k, node in enumerate(wiring.delayed)}
+        initial = graph("Gather", "state", [column[node] for node in held], axis=1)
+    else:
+        initial = graph.repeated(snapshot.gains.constant[list(wiring.delays)].tolist(), "x")
+    x = "x" if wiring.inputs else graph.repeated([0.0], "x", 2)  # no columns crash onnxruntime
     along: dict[str, Any] = {"num_scan_inputs": 1, "scan_input_axes": [1], "scan_output_axes": [1]}
     scan = onnx.helper.make_node(
-        "Scan", [initial, "x"], ["final", "scanned"], body=body.proto("step", *ends), **along
+        "Scan", [initial, x], ["final", "scanned"], body=body.proto("step", *ends), **along
     )
     graph.nodes.append(scan)
+    if resumed:
+        places = {node: k for k, node in enumerate(held)}
+        graph.publish(graph("Gather", "final", [*places.values()], axis=1), "next_state")
     return "scanned"
 
 
@@ -193,9 +229,11 @@ def _step(snapshot: Snapshot, graph: _Graph, x: str, state: str) -> _Signals:
     depth: dict[int, int] = {}
     for (node,) in components(wiring.before):
         depth[node] = 1 + max((depth[u] for u in wiring.before[node]), default=0)
+    # A zero that stands for an absent link would spread a NaN or an infinity to other nodes.
+    partial = any(not np.isfinite(f([-2, 0, 0.5, 2])).all() for f in {*wiring.functions.values()})
     for _, level in sorted(_grouped(sorted(depth), depth.__getitem__).items()):
         _nonlinear_terms(signals, wiring, level)
-        _sums(signals, {node: _row(signals, wiring, gains, node) for node in level}, x)
+        _sums(signals, {node: _row(signals, wiring, gains, node) for node in level}, x, not partial)
     return signals
 
 
@@ -234,8 +272,8 @@ def _row(signals: _Signals, wiring: Wiring, gains: list[float], node: int) -> tu
     return row, bias
 
 
-def _sums(signals: _Signals, rows: dict[int, tuple[_Row, float]], x: str) -> None:
-    """Compute nodes from their rows and biases."""
+def _sums(signals: _Signals, rows: dict[int, tuple[_Row, float]], x: str, gaps: bool) -> None:
+    """Compute nodes from their rows and biases. `gaps` allows a matrix with absent links."""
     graph, summed = signals.graph, []
     for node, (row, bias) in rows.items():
         if not bias and list(row.values()) == [1.0]:
@@ -249,7 +287,7 @@ def _sums(signals: _Signals, rows: dict[int, tuple[_Row, float]], x: str) -> Non
         longest = max(map(len, group))
         if not size:
             total = graph.repeated(biases, x)
-        elif len(sources) <= _SPARSEST * longest:
+        elif len(sources) <= (_SPARSEST * longest if gaps else min(map(len, group))):
             matrix = [[row.get(signal, 0.0) for signal in sources] for row in group]
             total = graph("Gemm", signals.columns(sources), matrix, biases, transB=1)
         else:
