@@ -102,3 +102,51 @@ def test_without_the_library_the_message_has_the_install_command(monkeypatch):
     monkeypatch.delitem(sys.modules, "flowgraph.interop.torch")
     with pytest.raises(ModuleNotFoundError, match=r'pip install "\.\[torch\]"'):
         importlib.import_module("flowgraph.interop.torch")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        build("x", "y", ("x", "h", 2), ("x", "y", 3), ("h", "y", "tanh")),
+        build("x", "y", ("x", "h", 2), ("h", "g", 3), ("g", "y", "logistic")),
+        build("x", "g", ("x", "h", 2), ("h", "g", 3), ("g", "y", "tanh")),
+    ],
+)
+def test_the_weights_of_another_wiring_are_refused(other):
+    net = build("x", "y", ("x", "h", 5), ("h", "g", 7), ("g", "y", "tanh"))
+    model = torch.nn.Sequential(NetworkModule(net))
+    with pytest.raises(RuntimeError, match=r"0\.weights are those of another network"):
+        model.load_state_dict(torch.nn.Sequential(NetworkModule(other)).state_dict(), strict=False)
+    assert model[0].weights.tolist() == [5, 7]
+    model.load_state_dict(bare := {"0.weights": torch.ones(2)})
+    assert model[0].weights.tolist() == [1, 1] and len(bare) == 1
+
+
+@pytest.mark.parametrize("scale", [float("inf"), 2.0**127])
+def test_a_grad_scaler_sees_an_overflow_and_skips_the_step(scale):
+    net = build("x", "y", ("x", "a", 9), ("x", "b", 9), ("a", "y", 4), ("b", "y", -4))
+    model = torch.nn.Sequential(torch.nn.Linear(1, 1), NetworkModule(net))
+    optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.full((3, 1), 1e3)
+    scaler = torch.amp.GradScaler("cpu", init_scale=scale)
+    scaler.scale(model(x).sum()).backward()
+    scaler.step(optimizer)
+    assert not model[1].weights.grad.isfinite().any()
+    assert model[1].weights.tolist() == net.weights.tolist()
+
+
+def test_an_infinite_error_spoils_only_its_own_patterns_inputs():
+    x = torch.ones(2, 1, requires_grad=True)
+    NetworkModule(build("x", "y", ("x", "y", 2)))(x).backward(torch.tensor([[torch.inf], [300]]))
+    assert x.grad.ravel().tolist() == [torch.inf, 600]
+
+
+@pytest.mark.filterwarnings("ignore")  # PyTorch warns of its own workings
+def test_torch_compile_leaves_the_engine_alone():
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), NetworkModule(fg.layered([2, 3, 1])))
+    graphs, x = [], torch.ones(4, 3)
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    found, expected = (
+        torch.autograd.grad(run(x).sum(), [*model.parameters()]) for run in (compiled, model)
+    )
+    assert all(map(torch.equal, found, expected))
+    assert not any("numpy" in graph.code for graph in graphs)

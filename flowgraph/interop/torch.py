@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import math
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from flowgraph.graph.wiring import read
 from flowgraph.network import Network
 from flowgraph.program import Program, compile
 from flowgraph.support.extras import require
@@ -54,7 +56,9 @@ class NetworkModule(torch.nn.Module):
         self._net, self._tolerance, self._programs = net.copy(), tolerance, {dtype: program}
         self._inputs, self._axes = len(net.inputs), 2 if net.sequential else 1
         self.weights = torch.nn.Parameter(torch.tensor(program.weights, dtype=dtype))
+        self.register_buffer("wiring", _digest(net))
 
+    @torch.compiler.disable
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         dtype = self.weights.dtype
         if dtype not in self._programs:
@@ -80,6 +84,17 @@ class NetworkModule(torch.nn.Module):
         net.weights = _array(self.weights)
         return net
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """PyTorch's hook for `load_state_dict`. The last argument collects the errors."""
+        own = self.get_buffer("wiring")
+        if state.setdefault(f"{prefix}wiring", own).tolist() != own.tolist():
+            rest[-1].append(
+                f"{prefix}weights are those of another network, whose branches or frozen gains "
+                "differ: build the module from the network that they were trained in"
+            )
+        else:
+            super()._load_from_state_dict(state, prefix, *rest)
+
     def extra_repr(self) -> str:
         return repr(self._net)
 
@@ -104,13 +119,31 @@ class _Gradient(torch.autograd.Function):
     def forward(
         ctx: Any, x: torch.Tensor, weights: torch.Tensor, errors: torch.Tensor, program: Program
     ) -> tuple[torch.Tensor | None, torch.Tensor]:
-        g = program.gradient(_array(x), _array(errors), cost="given", inputs=x.requires_grad)
-        for_inputs = torch.from_numpy(g.inputs) if x.requires_grad else None
-        return for_inputs, torch.tensor(g.vector, dtype=weights.dtype)
+        # The engine refuses what is not finite, but a GradScaler looks for that in the gradients.
+        # They are linear in the errors, so any overflow can wait until the engine has finished.
+        finite = errors.isfinite()
+        sound, lost = errors.where(finite, 0), errors.where(~finite, 0).flatten(1).sum(1)
+        scale = 2.0 ** max(0, math.frexp(_array(sound.abs()).max(initial=0))[1] - 1)
+        g = program.gradient(_array(x), _array(sound / scale), cost="given", inputs=x.requires_grad)
+        for_weights = torch.tensor(g.vector, dtype=weights.dtype) * scale + lost.sum()
+        if not x.requires_grad:
+            return None, for_weights
+        return torch.from_numpy(g.inputs) * scale + lost.view(-1, *[1] * (x.ndim - 1)), for_weights
 
     @staticmethod
     def backward(ctx: Any, *errors: torch.Tensor) -> NoReturn:
         raise RuntimeError("a NetworkModule has first derivatives only: detach its gradient")
+
+
+def _digest(net: Network) -> torch.Tensor:
+    """A few bytes that tell a network from any in which the same weights would do another thing."""
+    wiring, gains = read(net)
+    functions = {edge: function.name for edge, function in wiring.functions.items()}
+    marks = map(sorted, (wiring.biases, wiring.products, wiring.delays))
+    ends = wiring.sources, wiring.targets, wiring.inputs, wiring.outputs
+    fixed = gains.constant[wiring.free < 0].astype("float32")
+    text = repr([*ends, *marks, functions, wiring.free.tolist(), fixed.tolist()])
+    return torch.tensor(list(hashlib.sha256(text.encode()).digest()[:8]))
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
