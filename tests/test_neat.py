@@ -13,6 +13,7 @@ import pytest
 from data.damage import damaged
 from hypothesis import given
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.integrate import solve_ivp
 
 import flowgraph as fg
 from flowgraph.errors import FormatError
@@ -56,7 +57,7 @@ def population(forward, activations):
         activation_default="random",
         activation_options=" ".join(activations),
         activation_mutate_rate=0.2,
-        aggregation_options="sum mean",
+        aggregation_options="sum mean product max min maxabs median",
         aggregation_mutate_rate=0.1,
         response_mutate_power=0.2,
         response_mutate_rate=0.02,
@@ -153,15 +154,50 @@ def test_a_deep_genome():
     assert fg.forward(net, [2]).outputs == 2
 
 
-@pytest.mark.parametrize("name", ["product", "max", "min", "maxabs", "median"])
-def test_other_aggregations_are_refused_by_node_if_it_is_needed(name):
-    nodes, links = {7: {"aggregation": name}}, {(-1, 7): 1.0, (-1, 0): 2.0}
-    assert fg.forward(from_genome(*genome_of(nodes, links)), [1]).outputs == 2
-    genome, config = genome_of(nodes, links | {(7, 0): 1.0})
-    with pytest.raises(fg.NetworkError, match=f"node 7 aggregates by '{name}'"):
-        from_genome(genome, config)
-    with pytest.raises(fg.NetworkError, match=f"node 7 aggregates by '{name}'"):
-        from_json(exported(genome, config))
+@pytest.mark.parametrize("forward", [True, False])
+@pytest.mark.parametrize("name", ["sum", "mean", "product", "max", "min", "maxabs", "median"])
+def test_each_aggregation_with_ties_and_terms_of_any_size(name, forward):
+    rng = np.random.default_rng(0)
+    for count in range(7):
+        node = {"aggregation": name, "bias": 0.0 if count else 0.25, "response": -2.0}
+        links = {(-1 - k, 0): (-1.0) ** k for k in range(count)}
+        genome, config = genome_of({0: node}, links, num_inputs=6, feed_forward=forward)
+        sizes = 10.0 ** rng.integers(-20, 20, (20, 6)) if name not in ("sum", "mean") else 1
+        x = np.r_[rng.integers(-2, 3, (30, 6)), rng.normal(size=(20, 6)) * sizes]
+        for net in both_routes(genome, config):
+            assert_allclose(fg.forward(net, x).outputs, activate(genome, config, x), rtol=1e-13)
+        assert len(net.weights) == count + (forward or count > 0)
+        if count:
+            assert fg.check_gradient(net, rng.normal(size=(4, 6)), np.zeros(4)).error < 1e-6
+
+
+def test_a_ctrnn_follows_its_differential_equation():
+    nodes = {k: {"activation": "tanh", "bias": 0.1, "time_constant": 0.5 + k} for k in (0, 1)}
+    links = {(-1, 1): 1.0, (1, 0): 0.8, (0, 1): -0.6, (0, 0): 0.3}
+    genome, config = genome_of(nodes, links, feed_forward=False)
+
+    def rates(t, y):
+        sums = 0.1 + np.array([0.3 * y[0] + 0.8 * y[1], 0.4 - 0.6 * y[0]])
+        return (np.tanh(2.5 * sums) - y) / [0.5, 1.5]
+
+    expected = solve_ivp(rates, (0, 2), [0, 0], t_eval=[1, 2], rtol=1e-9, atol=1e-9).y[0]
+    theirs = neat.ctrnn.CTRNN.create(genome, config)
+    export = json.loads(export_network_json(theirs))
+    for net in from_genome(genome, config, dt=1e-3), from_json(export, dt=1e-3):
+        assert_allclose(fg.forward(net, [0.4] * 2000).outputs[999::1000, 0], expected, atol=1e-3)
+        before = str(genome)
+        write_back(net, genome)
+        assert str(genome) == before
+    # Releases of neat-python integrate in different ways, but all come to rest at one state.
+    assert_allclose(
+        fg.forward(from_json(export, dt=0.1), [0.4] * 900).outputs[-1],
+        theirs.advance([0.4], 90, 0.05),
+    )
+    with pytest.raises(FormatError, match="leave dt out"):
+        from_json(exported(genome, config), dt=0.1)
+    genome.nodes[1].time_constant = 0.0
+    with pytest.raises(fg.NetworkError, match="node 1 has the time constant 0"):
+        from_genome(genome, config, dt=0.1)
 
 
 def test_a_custom_function_is_not_mistaken_for_the_builtin_of_its_name():

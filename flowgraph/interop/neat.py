@@ -1,47 +1,38 @@
 """Import neat-python's networks, and write trained weights back.
 
-NEAT's node k is y = activation(bias + response·aggregate(w·y)). It becomes the unit k, whose
-gains are the genes' own weights and bias. Where the response or a mean scales the sum, the links
-meet in a node `(k, "links")`, and a frozen gain leads from there to `(k, "sum")`.
-
 Genomes are only read and written, so this module does not itself import neat-python.
 """
 
 from __future__ import annotations
 
 import functools
-import reprlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from flowgraph.branches import BIAS, Edge, Node, finite
+from flowgraph.branches import BIAS, Edge, Node
 from flowgraph.errors import FormatError, NetworkError
 from flowgraph.files.disk import FilePath, reading
 from flowgraph.graph.wiring import read
+from flowgraph.interop.neat_export import read_export
+from flowgraph.interop.neat_graph import Gene, Genome, Links, network
 from flowgraph.network import Network, require_network
-from flowgraph.nonlinearities import NONLINEARITIES, Functions, Nonlinearity, by_name
+from flowgraph.nonlinearities import Functions
+from flowgraph.support.ranges import check
 
 __all__ = ["from_genome", "from_json", "write_back"]
 
-_ACTIVATIONS = {name: name for name in ("identity", "relu", "square")} | {
-    name.removeprefix("neat_"): name for name in NONLINEARITIES if name.startswith("neat_")
-}
-
-_Links = dict[int, dict[int, Any]]
-"""For each node, the weights of its enabled connections, by source."""
-
-
-_Gene = tuple[tuple[str, bool], tuple[str, bool], Any, Any]
-"""A node's activation, aggregation, bias and response.
-
-Each of the two functions is a name, and whether that is the user's own.
-"""
-
 
 def from_genome(
-    genome: Any, config: Any, *, recurrent: bool | None = None, functions: Functions = ()
+    genome: Any,
+    config: Any,
+    *,
+    recurrent: bool | None = None,
+    dt: float | None = None,
+    functions: Functions = (),
 ) -> Network:
     """The network whose outputs are those of neat-python's `activate` for a genome.
+
+    Its weights and biases have the config's ranges as their bounds.
 
     Parameters
     ----------
@@ -50,6 +41,9 @@ def from_genome(
     recurrent : bool, optional
         Whether to match `RecurrentNetwork`, in which every link that does not come from an input
         takes one step, or `FeedForwardNetwork`. By default the config's `feed_forward` decides.
+    dt : float, optional
+        Makes it a CTRNN, τ·dy/dt = activation(...) - y, which advances by `dt` at each step. The
+        activations are held over a step, and the decay towards them is exact.
     functions : list or dict of Nonlinearity, optional
         Your own activations, under the names that they have in the config.
 
@@ -73,22 +67,29 @@ def from_genome(
     settings = config.genome_config
     activations = settings.activation_defs.functions
     aggregations = settings.aggregation_function_defs.functions
-    links: _Links = {}
+    links: Links = {}
     for (source, target), connection in genome.connections.items():
         if connection.enabled:
             links.setdefault(target, {})[source] = connection.weight
 
-    def gene(key: int) -> _Gene | None:
+    def gene(key: int) -> Gene | None:
         if (node := genome.nodes.get(key)) is None:
             return None
         if not hasattr(node, "activation"):
             raise NetworkError(f"node {key} has no activation: spiking neurons cannot be imported")
         activation = _named(node.activation, activations.get(node.activation), "activation")
         aggregation = _named(node.aggregation, aggregations.get(node.aggregation), "aggregation")
-        return activation, aggregation, node.bias, node.response
+        return activation, aggregation, node.bias, node.response, dt and node.time_constant
 
-    recurrent = not settings.feed_forward if recurrent is None else recurrent
-    return _network(settings.input_keys, settings.output_keys, gene, links, recurrent, functions)
+    if dt is not None:
+        check("dt", dt, "0 < x")
+        if recurrent is False:
+            raise ValueError("a CTRNN is recurrent: leave out recurrent or dt")
+    recurrent = dt is not None or (not settings.feed_forward if recurrent is None else recurrent)
+    weights = settings.weight_min_value, settings.weight_max_value
+    biases = settings.bias_min_value, settings.bias_max_value
+    genes = Genome(settings.input_keys, settings.output_keys, gene, links, weights, biases)
+    return network(genes, recurrent, dt, functions)
 
 
 @functools.lru_cache
@@ -99,18 +100,21 @@ def _named(name: str, function: Any, kind: str) -> tuple[str, bool]:
     return name, True
 
 
-def from_json(export: FilePath | Mapping[str, Any], *, functions: Functions = ()) -> Network:
+def from_json(
+    export: FilePath | Mapping[str, Any], *, dt: float | None = None, functions: Functions = ()
+) -> Network:
     """The network that `neat.export.export_network_json` described.
 
     `export` is the file's path, or its contents as from `json.loads`. `functions` are your own
-    activations, under the names that they have in the export.
+    activations, under the names that they have in the export. A CTRNN needs a time step `dt`, as
+    in `from_genome`. An export holds no ranges, so the weights have no bounds.
 
     Raises
     ------
     NetworkError
         Naming a node that cannot be represented.
     FormatError
-        If the export is damaged, or is of a CTRNN or a spiking network.
+        If the export is damaged, or is of a spiking network.
 
     Examples
     --------
@@ -125,154 +129,30 @@ def from_json(export: FilePath | Mapping[str, Any], *, functions: Functions = ()
     >>> fg.forward(net, [[0.4]]).outputs
     array([[0.81757448]])
     """
+    if dt is not None:
+        check("dt", dt, "0 < x")
     if isinstance(export, Mapping):
-        return _from_export(export, functions)
+        return _from_export(export, dt, functions)
     if isinstance(export, str) and export.lstrip().startswith("{"):
         raise FormatError("expected a path or a dict, but got JSON text: pass json.loads(text)")
     with reading(export) as document:
-        return _from_export(document, functions)
+        return _from_export(document, dt, functions)
 
 
-def _from_export(export: Any, functions: Functions) -> Network:
-    version = _field(export, "format_version", str, "the export")
-    if version.partition(".")[0] != "1":
-        raise FormatError(f"its format is {version!r}, but only neat-python's format 1 is known")
-    kind = _field(export, "network_type", str, "the export")
-    if kind not in ("feedforward", "recurrent"):
-        raise FormatError(f"it is of type {kind!r}: export a feedforward or recurrent network")
-    topology = _field(export, "topology", dict, "the export")
-    inputs, outputs = (_field(topology, f"{s}_keys", list, "topology") for s in ("input", "output"))
-    keys = inputs + outputs
-    if any(type(key) is not int for key in keys) or len(set(keys)) < len(keys):
-        raise FormatError(f"the input and output keys {reprlib.repr(keys)} must be distinct ints")
-
-    genes: dict[int, _Gene] = {}
-    for node in _field(export, "nodes", list, "the export"):
-        key = _field(node, "id", int, "a node")
-        if key in genes:
-            raise FormatError(f"node {key} is listed twice")
-        activation, aggregation = (_function(node, f) for f in ("activation", "aggregation"))
-        bias, response = (_field(node, f, float, f"node {key}") for f in ("bias", "response"))
-        genes[key] = activation, aggregation, bias, response
-
-    links: _Links = {}
-    for connection in _field(export, "connections", list, "the export"):
-        source, target = (_field(connection, end, int, "a connection") for end in ("from", "to"))
-        name = f"connection {source} -> {target}"
-        if _field(connection, "enabled", bool, name):
-            if source in links.setdefault(target, {}):
-                raise FormatError(f"{name} is listed twice")
-            links[target][source] = _field(connection, "weight", float, name)
-    return _network(inputs, outputs, genes.get, links, kind == "recurrent", functions)
-
-
-def _field(record: Any, key: str, kind: type, owner: str) -> Any:
-    if not isinstance(record, Mapping) or key not in record:
-        raise FormatError(f"{owner} has no {key!r}: expected the JSON of export_network_json")
-    value = record[key]
-    accepted = int | float if kind is float else kind
-    if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
-        raise FormatError(f"{owner} has {key}={reprlib.repr(value)}: expected {kind.__name__}")
-    return value
-
-
-def _function(node: Any, role: str) -> tuple[str, bool]:
-    record, owner = _field(node, role, dict, f"node {node['id']}"), f"node {node['id']}'s {role}"
-    return _field(record, "name", str, owner), _field(record, "custom", bool, owner)
-
-
-def _network(
-    inputs: list[int],
-    outputs: list[int],
-    gene_of: Callable[[int], _Gene | None],
-    links: _Links,
-    recurrent: bool,
-    functions: Functions,
-) -> Network:
-    """Evolution calls this for every genome, so it adds the branches all at once."""
-    supplied, given = by_name(functions), set(inputs)
-    if fed := given & links.keys():
-        raise NetworkError(f"node {min(fed)} is an input, so no connection may lead to it")
-    nodes: dict[Node, dict[str, Any]] = {key: {"input": k} for k, key in enumerate(inputs)}
-    nodes |= {key: {"output": k} for k, key in enumerate(outputs)} | {BIAS: {"bias": True}}
-    branches: list[tuple[Node, Node, dict[str, Any]]] = []
-    delayed: dict[int, Node] = {}
-    for key in _needed(outputs, given, links, recurrent):
-        nodes.setdefault(key, {})
-        incoming = links.get(key, {})
-        if recurrent and not incoming:
-            continue  # neat-python never updates such a node, so it stays at 0 despite its bias
-        if (gene := gene_of(key)) is None:
-            raise NetworkError(f"node {key} is used, but is not among the nodes: add it")
-        activation, aggregation, bias, response = gene
-        total = meeting = key, "sum"
-        nodes[total] = {}
-        branches.append((BIAS, total, {"weight": finite(bias, "bias", BIAS, key)}))
-        branches.append((total, key, {"function": _activation(key, *activation, supplied)}))
-        if (scale := _scale(key, *aggregation, response, len(incoming))) != 1 and incoming:
-            nodes[meeting := (key, "links")] = {}
-            branches.append((meeting, total, {"weight": scale, "trainable": False}))
-        for source, weight in incoming.items():
-            gain = {"weight": finite(weight, "weight", source, key)}
-            if recurrent and source not in given:
-                branches.append((delayed.setdefault(source, (source, "delay", 1)), meeting, gain))
-            else:
-                branches.append((source, meeting, gain))
-    if recurrent and not delayed:
-        # A whole population then takes sequences, whether or not a genome has a use for its past.
-        delayed = {key: (key, "delay", 1) for key in outputs[:1]}
-    for key, past in delayed.items():
-        nodes[past] = {}
-        branches.append((key, past, {"delay": 1, "initial": 0.0}))
-    return Network.assemble({}, nodes.items(), branches, copy=False)
-
-
-def _needed(outputs: list[int], inputs: set[int], links: _Links, loops: bool) -> Iterator[int]:
-    """The outputs and the nodes that they depend on, less the inputs."""
-    seen, path = set(inputs), dict[int, None]()
-    stack = [iter(outputs)]
-    while stack:
-        for key in stack[-1]:
-            if key not in seen:
-                seen.add(key)
-                path[key] = None
-                stack.append(iter(links.get(key, ())))
-                break
-            if key in path and not loops:
-                raise NetworkError(f"node {key} is on a loop: import the network as recurrent")
-        else:
-            stack.pop()
-            if path:
-                yield path.popitem()[0]
-
-
-def _activation(key: int, name: str, custom: bool, supplied: dict[str, Any]) -> str | Nonlinearity:
-    known: Mapping[str, Any] = supplied if custom or name not in _ACTIVATIONS else _ACTIVATIONS
-    if name not in known:
-        raise NetworkError(
-            f"node {key} has the {'custom' if custom else 'unknown'} activation {name!r}: supply "
-            f"it, as in functions=[Nonlinearity({name!r}, function, derivative)]"
-        )
-    return known[name]
-
-
-def _scale(key: int, name: str, custom: bool, response: Any, count: int) -> float:
-    """What the node multiplies the sum of its `count` links by."""
-    if custom or name not in ("sum", "mean"):
-        raise NetworkError(
-            f"node {key} aggregates by {'the custom function ' * custom}{name!r}, but a node can "
-            "only add: evolve with aggregation_options = sum mean"
-        )
-    response = finite(response, "response", (key, "links"), (key, "sum"))
-    return response / count if name == "mean" and count else response
+def _from_export(export: Any, dt: float | None, functions: Functions) -> Network:
+    genome, kind = read_export(export)
+    if kind == "ctrnn" and dt is None:
+        raise FormatError("it is of type 'ctrnn', which needs a time step: pass dt")
+    if kind != "ctrnn" and dt is not None:
+        raise FormatError(f"it is of type {kind!r}, which has no time constants: leave dt out")
+    return network(genome, kind != "feedforward", dt, functions)
 
 
 def write_back(net: Network, genome: Any) -> None:
     """Set the weights and biases of a genome to those of the network imported from it.
 
     Genes that the import left out keep their values, and a link that has since been pruned gets
-    the weight 0. Values are not clipped to the config's range. Nothing is changed if the network
-    has a weight that the genome has no gene for.
+    the weight 0. Nothing is changed if the network has a weight that the genome has no gene for.
 
     Examples
     --------
@@ -293,14 +173,14 @@ def write_back(net: Network, genome: Any) -> None:
     for (source, target), connection in genome.connections.items():
         if connection.enabled and (target, "sum") in net:
             start = (source, "delay", 1) if (source, "delay", 1) in net else source
-            meeting = (target, "links") if (target, "links") in net else (target, "sum")
-            places[start, meeting] = connection, "weight"
+            ends = (target, "link", source), (target, "links"), (target, "sum")
+            places[start, next(end for end in ends if end in net)] = connection, "weight"
 
     values = dict.fromkeys(places, 0.0)
     for number, gain in enumerate(gains.constant.tolist()):
         u, v = edge = wiring.edge(number)
-        scales = isinstance(u, tuple) and u[1:] == ("links",) and number in wiring.frozen
-        if number in wiring.functions or (number in wiring.delays and not gain) or scales:
+        made = number in wiring.frozen and edge not in places and _of_the_import(u, v)
+        if number in wiring.functions or (number in wiring.delays and not gain) or made:
             continue
         if edge not in places or number in wiring.varying:
             raise NetworkError(
@@ -312,3 +192,10 @@ def write_back(net: Network, genome: Any) -> None:
         raise NetworkError("the network has none of the genome's nodes: import it with from_genome")
     for edge, (gene, attribute) in places.items():
         setattr(gene, attribute, values[edge])
+
+
+def _of_the_import(u: Node, v: Node) -> bool:
+    """Whether a branch is one of those that scale, aggregate or decay."""
+    start, end = (node[1:2] if isinstance(node, tuple) else () for node in (u, v))
+    inner = start in (("links",), ("part",), ("target",)) or end == ("part",)
+    return inner or u == (v, "delay", 1) or (u is BIAS and end == ("links",))
