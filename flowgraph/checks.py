@@ -98,7 +98,7 @@ def _cases(
 ) -> Iterator[_Case]:
     wiring, weights = snapshot.wiring, snapshot.weights
     value, vector, slopes = snapshot.backpropagate(data, cost, "inputs", wiring.inputs)
-    o = snapshot.observe(data, snapshot.ready(cost)[0].outputs)
+    o = snapshot.observe(data, snapshot.scored(cost))
     o = np.where(np.isfinite(o), o, 0)  # which only a masked output can fail to be
     errors = score(cost, o, data.d, data.mask)[1]
     # What rounding does to a difference of costs, and to the errors themselves.

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from flowgraph.data.arrays import Data
+from flowgraph.data.state import State
 from flowgraph.derivatives.second import hessian_vector
 from flowgraph.graph.weights import checked_vector, checked_weights
 from flowgraph.network import Network
 from flowgraph.results import Gradient, Signals
+from flowgraph.running.clamps import clamped
 from flowgraph.running.cluster import on_cluster
 from flowgraph.running.costs import Cost
 from flowgraph.running.patterns import add_up, read_patterns
@@ -21,19 +24,34 @@ from flowgraph.running.snapshot import Snapshot, totals
 
 __all__ = ["Program", "compile", "forward", "gradient"]
 
-State = ArrayLike | Mapping[Any, ArrayLike]
+Start = ArrayLike | Mapping[Any, ArrayLike]
+Clamp = Mapping[Any, ArrayLike]
 
 
-def forward(net: Network, x: ArrayLike, *, state: State | None = None) -> Signals:
+def forward(
+    net: Network,
+    x: ArrayLike | None = None,
+    *,
+    state: Start | None = None,
+    clamp: Clamp | None = None,
+    steps: int | None = None,
+) -> Signals:
     """Run a network, and return the signals at its nodes.
 
     `x` is (patterns, inputs). If the network has delays it is (sequences, steps, inputs),
     (steps, inputs) for one sequence, or a list of sequences of any lengths. Loops without a
-    delay settle to their fixed point, or raise `ConvergenceError`.
+    delay settle where their RC dynamics lead, or raise `ConvergenceError`.
 
-    To continue sequences, pass the `state` of the result for their earlier steps. To start them
-    from known values, pass a dict: for a node that is delayed, its value before the first step, as
-    one number or one for each sequence.
+    Parameters
+    ----------
+    state : array_like or dict, optional
+        To continue sequences, the `state` of the result for their earlier steps. Or a dict by
+        node, of one number or one for each pattern or sequence. That is a delayed node's value
+        before the first step, or where a unit of a loop starts to settle from.
+    clamp : dict, optional
+        Nodes to hold, each at one number, or at one for each pattern, sequence or step.
+    steps : int, optional
+        How long a network with delays and no inputs runs. It then needs no x.
 
     Examples
     --------
@@ -42,25 +60,26 @@ def forward(net: Network, x: ArrayLike, *, state: State | None = None) -> Signal
     >>> forward(net, [[1.0], [2.0]]).outputs.round(6).tolist()
     [[2.0], [4.0]]
     """
-    return compile(net).forward(x, state=state)
+    return compile(net).forward(x, state=state, clamp=clamp, steps=steps)
 
 
 def gradient(
     net: Network,
-    x: ArrayLike,
+    x: ArrayLike | None,
     d: ArrayLike,
     *,
     cost: str | Cost = "quadratic",
     mask: ArrayLike | None = None,
     inputs: bool = False,
-    state: State | None = None,
+    state: Start | None = None,
+    clamp: Clamp | None = None,
 ) -> Gradient:
     """The cost for targets `d`, and its derivative y_j·s̄_i for every free weight (C1.2.9).
 
     Parameters
     ----------
     x, d : array_like
-        Inputs as for `forward`, and targets in the shape of the outputs.
+        Inputs as for `forward`, and targets in the shape of the outputs. Without inputs, x is None.
     cost : str or Cost
         "quadratic" is Σ(o - d)². "logistic" and "softmax" are cross-entropies. They take the
         outputs as logits, unless the network itself ends in logistic units or a softmax.
@@ -69,8 +88,8 @@ def gradient(
         and may be NaN.
     inputs : bool
         Whether to compute ∂E/∂x as well.
-    state : array_like or dict, optional
-        Where the sequences start from, as for `forward`. No gradient flows back into it.
+    state, clamp : optional
+        As for `forward`. No gradient flows back into a state, or through a clamped node.
 
     Examples
     --------
@@ -80,7 +99,9 @@ def gradient(
     >>> g.cost, g["x", "y"], g.inputs
     (1.0, 6.0, array([[4.]]))
     """
-    return compile(net).gradient(x, d, cost=cost, mask=mask, inputs=inputs, state=state)
+    return compile(net).gradient(
+        x, d, cost=cost, mask=mask, inputs=inputs, state=state, clamp=clamp
+    )
 
 
 def compile(
@@ -110,44 +131,56 @@ class Program:
         snapshot = self._snapshot
         self._snapshot = snapshot.at(checked_weights(values, snapshot.wiring))
 
-    def forward(self, x: ArrayLike, *, state: State | None = None) -> Signals:
+    def forward(
+        self,
+        x: ArrayLike | None = None,
+        *,
+        state: Start | None = None,
+        clamp: Clamp | None = None,
+        steps: int | None = None,
+    ) -> Signals:
         """As the function `forward`."""
-        snapshot = self._snapshot
-        data = snapshot.read(x, state=state)
+        wiring = self._snapshot.wiring
+        snapshot, data = _prepared(self._snapshot, x, None, None, None, state, clamp, steps)
         final = snapshot.new_state(data)
         outputs = snapshot.observe(data, None, final)
         data.x = data.x.copy()  # the other signals are computed later, from what x is now
-        observe = functools.partial(snapshot.observe, data)
-        return Signals(outputs, final, snapshot.wiring, observe, data.shaped)
+        observe = functools.partial(snapshot.signals, data)
+        return Signals(outputs, State.of(final, wiring), wiring, observe, data.shaped)
 
     def gradient(
         self,
-        x: ArrayLike,
+        x: ArrayLike | None,
         d: ArrayLike,
         *,
         cost: str | Cost = "quadratic",
         mask: ArrayLike | None = None,
         inputs: bool = False,
-        state: State | None = None,
+        state: Start | None = None,
+        clamp: Clamp | None = None,
     ) -> Gradient:
         """As the function `gradient`."""
         snapshot = self._snapshot
         wiring = snapshot.wiring
         if on_cluster(x):
-            if inputs or state is not None:
-                raise ValueError("inputs and state are for arrays in memory: pass x.compute()")
+            if inputs or state is not None or clamp is not None:
+                raise ValueError(
+                    "inputs, state and clamp are for arrays in memory: pass x.compute()"
+                )
             patterns = read_patterns(snapshot, x, d, mask, cost)
             parts = patterns.map(totals, snapshot, cost, True, True)
             nothing = 0.0, np.zeros(len(wiring.free_edges), snapshot.dtype)
             return Gradient(*add_up([nothing, *parts]), None, wiring, None)
-        data = snapshot.read(x, d, mask, cost, state)
+        snapshot, data = _prepared(snapshot, x, d, mask, cost, state, clamp)
         final, nodes = snapshot.new_state(data), wiring.inputs if inputs else None
         value, vector, seen = snapshot.backpropagate(
             data, cost, "inputs" if inputs else "weights", nodes, final
         )
         if math.isnan(value):
             snapshot.explain(data, vector)
-        return Gradient(value, vector, final, wiring, data.shaped(seen) if inputs else None)
+        return Gradient(
+            value, vector, State.of(final, wiring), wiring, data.shaped(seen) if inputs else None
+        )
 
     def hessian_vector(
         self,
@@ -173,6 +206,25 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program with {len(self.weights):,} free weights, in {self._snapshot.dtype}>"
+
+
+def _prepared(
+    snapshot: Snapshot,
+    x: Any,
+    d: Any,
+    mask: Any,
+    cost: str | Cost | None,
+    state: Any,
+    clamp: Any,
+    steps: int | None = None,
+) -> tuple[Snapshot, Data]:
+    """The snapshot to run, which with a clamp is a derived one, and its data."""
+    data = snapshot.read(x, d, mask, cost, state, steps)
+    if clamp is not None:
+        snapshot = clamped(snapshot, data, clamp, cost)
+        if state is not None:
+            snapshot.start(data, state)  # gates change which nodes a loop solves for
+    return snapshot, data
 
 
 def snapshot_of(net: Network | Program) -> Snapshot:

@@ -123,7 +123,7 @@ def test_both_networks_have_the_same_eigenvalues(problem, seed):
 @pytest.mark.parametrize("function", [None, "identity", "tanh"])
 @pytest.mark.parametrize("gain", [-30, -9, -7, -2, 0.9, 1.1])
 def test_the_report_agrees_with_the_engine(gain, function):
-    """A ring of three lags is stable for loop gains from -8 to 1."""
+    """A ring of three lags is stable for loop gains from -8 to 1, and a plain one below 1."""
     net = build([0], [0], *((k, (k, "s"), gain if k == 0 else 1) for k in range(3)))
     for k in range(3):
         if function:
@@ -132,8 +132,9 @@ def test_the_report_agrees_with_the_engine(gain, function):
             weight = net[k][k, "s"]["weight"]
             net.remove_node((k, "s"))
             net.add_gain(k, (k + 1) % 3, weight)
-    assert bool(stability(net, [[0.0]])) == (-8 < gain < 1)
-    if -8 < gain < 1:
+    stable = gain < 1 and (gain > -8 or not function)
+    assert bool(stability(net, [[0.0]])) == stable
+    if stable:
         assert fg.forward(net, [[0.0]]).outputs.item() == 0
     else:
         with pytest.raises(fg.ConvergenceError):

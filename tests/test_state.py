@@ -7,7 +7,10 @@ from numpy.testing import assert_allclose
 from oracle import build
 
 import flowgraph as fg
+from flowgraph.derivatives.forward_mode import RealTime
+from flowgraph.derivatives.second import hessian_vector
 from flowgraph.optimizers import Adam, DiagonalHessian, GradientDescent, LevenbergMarquardt
+from flowgraph.running.snapshot import Snapshot
 
 
 def two_delays():
@@ -97,3 +100,18 @@ def test_what_cannot_start_from_a_state_is_refused():
         fg.train(net, x, d, state=[1])
     with pytest.raises(ValueError, match="for networks with delays"):
         fg.train(fg.layered([1, 1]), [1], [1], state=[1])
+
+
+def test_derived_networks_start_from_the_state_too():
+    net, x, d = leaky([3, 4])
+    snapshot, start = Snapshot.of(net), {"y": STARTS[:2]}
+    data = snapshot.read(x, d, None, "quadratic", start)
+    vector = RealTime("quadratic").advance(snapshot, data, np.ones(2, bool))[1]
+    assert_allclose(vector, fg.gradient(net, x, d, state=start).vector)
+    product, step, program = (
+        hessian_vector(snapshot, data, "quadratic", np.ones(2)),
+        1e-6,
+        fg.compile(net),
+    )
+    program.weights = program.weights + step
+    assert_allclose((program.gradient(x, d, state=start).vector - vector) / step, product, 1e-4)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
 from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
-from flowgraph.engine.layout import Layout
+from flowgraph.engine.loops import Loops
 from flowgraph.errors import NetworkError
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
@@ -28,8 +28,9 @@ _ONE = "tau", "one"  # a constant of its own, so that time constants come after 
 def lagging(net: Network) -> list[Node]:
     """The nodes that have an RC circuit, in the order of a state's columns.
 
-    They are the outputs of units, and all nodes of any cycle that has no unit. A backpropagation
-    network has them at the same nodes as its network.
+    They are the outputs of units and of other nonlinear branches. Plain nodes have no lag, even on
+    a cycle, and neither has a weight that is written as a function, such as exp(θ). A
+    backpropagation network keeps the RC circuits of its network.
 
     Examples
     --------
@@ -44,8 +45,7 @@ def lagging(net: Network) -> list[Node]:
             "RC dynamics are for a network without delays, but {!r} -> {!r} is one: use forward to "
             "run a sequential network".format(*wiring.edge(min(wiring.delays)))
         )
-    states = wiring.lagging.union(*(loop.states for loop in Layout(wiring, ()).loops.values()))
-    return [wiring.nodes[node] for node in sorted(states)]
+    return [wiring.nodes[node] for node in Loops(wiring).lagging]
 
 
 def continuous_time(
@@ -215,7 +215,7 @@ def simulate(
 
 
 def opened(net: Network, nodes: list[Node]) -> Network:
-    """The network with its RC circuits taken out, which leaves no loop.
+    """The network with its RC circuits taken out, which leaves only loops of plain nodes.
 
     Its inputs are the network's and then the state, and its outputs are the drives.
     """
@@ -238,7 +238,7 @@ def safe_step(net: Network, tau: np.ndarray) -> float:
 
 def require_lag(nodes: list[Node]) -> None:
     if not nodes:
-        raise NetworkError("the network has no units and no loops, so nothing lags: use forward")
+        raise NetworkError("the network has no units, so nothing lags: use forward")
 
 
 def checked_tau(tau: PerNode, nodes: list[Node]) -> np.ndarray:

@@ -72,7 +72,7 @@ class Stability:
         """
         if self.sequential:
             return np.all(abs(self.eigenvalues) < 1 - _MARGIN, axis=1)
-        fastest = abs(self.eigenvalues).max(axis=1, initial=0, keepdims=True)
+        fastest = abs(self.eigenvalues).max(axis=1, initial=0, keepdims=True).clip(max=1e300)
         return np.all(self.eigenvalues.real < -_MARGIN * fastest, axis=1)
 
     def __bool__(self) -> bool:
@@ -83,6 +83,8 @@ class Stability:
         if self.sequential:
             size = abs(self.eigenvalues).max(initial=0)
             return f"Stable at {count} operating points; the largest pole has modulus {size:.6g}"
+        if not self.nodes:
+            return f"Stable at {count} fixed points; nothing lags"
         worst = self.eigenvalues.real.max(initial=-math.inf)
         return f"Stable at {count} fixed points; the largest real part is {worst:.4g}"
 
@@ -93,7 +95,8 @@ def stability(
     """The eigenvalues of A = T⁻¹·(F - I) at the fixed point for each pattern (C1.2.8.1).
 
     T holds the time constants, and F the gains from the lagging nodes to their drives in the
-    linearized network. A backpropagation network has Fᵀ, and so the same eigenvalues.
+    linearized network. A backpropagation network has Fᵀ, and so the same eigenvalues. Plain nodes
+    have no lag, and no eigenvalues. If a loop of them runs away, the eigenvalues are infinite.
 
     A network with delays must be linear, and takes no other argument. Its eigenvalues are its
     poles, one for each number of its state, including any that cancel in H(z).
@@ -111,7 +114,7 @@ def stability(
     Examples
     --------
     >>> net = Network()
-    >>> net.add_input("y"); net.add_gain("y", "y", 1.5); net.add_output("y")
+    >>> net.add_unit("y", "identity"); net.add_input(("y", "sum")); net.connect("y", "y", 1.5)
     >>> print(stability(net, [[1.0]], tau=2))
     Stable at 0 of 1 fixed points; the largest real part is 0.25
     >>> net = Network()
@@ -254,14 +257,30 @@ class _Dynamics:
 
     def stability(self, x: np.ndarray, y: np.ndarray) -> Stability:
         roots = np.zeros(y.shape, complex)
+        try:
+            self.imbalance(x, y)
+        except ConvergenceError:
+            return self._running_away(x, y)
         for row, slopes in zip(roots, self.slopes(x, y) if y.size else ()):
             row[:] = np.sort(eigenvalues(slopes / self.tau[:, None]))[::-1]
         return Stability(self.nodes, roots)
 
+    def _running_away(self, x: np.ndarray, y: np.ndarray) -> Stability:
+        """Plain nodes have no lag, so where they are not stable, their mode is infinitely fast."""
+        roots = np.full((len(x), max(1, len(self.nodes))), -math.inf, complex)
+        for k, row in enumerate(roots):
+            try:
+                self.imbalance(*((x, y) if self.wiring.varying else (x[k, None], y[k, None])))
+            except ConvergenceError:
+                row[:] = math.inf
+            else:
+                row[: len(self.nodes)] = self.stability(x[k, None], y[k, None]).eigenvalues[0]
+        return Stability(self.nodes, roots)
+
     def fixed_points(self, x: np.ndarray) -> np.ndarray:
         wiring = self.wiring
-        if not (wiring.functions or wiring.products):
-            return np.zeros((len(x), len(self.nodes)))  # F is the same everywhere
+        if not (self.nodes and (wiring.functions or wiring.products)):
+            return np.zeros((len(x), len(self.nodes)))  # there is no F, or one for everywhere
         try:
             signals = forward(self.net, x)
             return np.reshape([signals[node] for node in self.nodes], (len(self.nodes), len(x))).T

@@ -1,58 +1,124 @@
-"""The state that a run starts from."""
+"""The state that a run starts from, and the one that it ends in."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from flowgraph.branches import Node
 from flowgraph.data.arrays import Data, numbers
 from flowgraph.data.columns import listed
 from flowgraph.graph.wiring import Wiring
 
 
-def read_state(data: Data, state: Any, wiring: Wiring) -> None:
-    """Add to `data` the state that its sequences start from."""
-    names = [wiring.nodes[node] for node in wiring.delayed]
-    if not names and (hasattr(state, "keys") or np.size(state)):
-        raise ValueError("state is for networks with delays: leave it out")
+class State(np.ndarray):
+    """What the delays hold: an array with a row for each sequence, and a column for each node.
+
+    `nodes` names the columns, and `by_node` is a dict of them. `state["name"]` is one too, for a
+    name with text in it. Numbers index the array, and slices and sums are plain arrays.
+    """
+
+    nodes: Sequence[Node] = ()
+
+    @staticmethod
+    def of(final: np.ndarray | None, wiring: Wiring) -> State | None:
+        """From the engine's array, whose later columns are the starts of loops."""
+        if final is None:
+            return None
+        state = np.ascontiguousarray(final[:, : len(wiring.delayed)]).view(State)
+        state.nodes = [wiring.nodes[node] for node in wiring.delayed]
+        return state
+
+    def copy(self, order: Any = "C") -> Any:
+        return _labelled(np.array(self, order=order), self.nodes)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.copy()
+
+    @property
+    def by_node(self) -> dict[Node, np.ndarray]:
+        return dict(zip(self.nodes, np.asarray(self).T))
+
+    def __getitem__(self, key: Any) -> Any:
+        if not _has_text(key):
+            return np.asarray(self)[key]
+        if key not in self.nodes:
+            raise KeyError(f"no delay holds {key!r}: the state has {listed(self.nodes)}")
+        return np.asarray(self)[:, self.nodes.index(key)]
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array if array is self else np.asarray(array)[()]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _labelled, (np.asarray(self), self.nodes)
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
+
+
+def _labelled(array: np.ndarray, nodes: Sequence[Node]) -> State:
+    state = array.view(State)
+    state.nodes = nodes
+    return state
+
+
+def _has_text(key: Any) -> bool:
+    return isinstance(key, str) or (isinstance(key, tuple) and any(map(_has_text, key)))
+
+
+def read_state(data: Data, state: Any, wiring: Wiring, starts: list[int]) -> None:
+    """Add to `data` what its delays hold at first, and then where the nodes `starts` start."""
+    columns = wiring.delayed or [node for node in starts if node in wiring.lagging]
+    names, width = [wiring.nodes[node] for node in columns], len(wiring.delayed) + len(starts)
+    if not width and (hasattr(state, "keys") or np.size(state)):
+        raise ValueError("state is for networks with delays or loops: leave it out")
+    if isinstance(state, State) and state.nodes != names and set(state.nodes) == set(names):
+        state = np.column_stack([*map(state.by_node.__getitem__, names)])
     if hasattr(state, "keys"):
-        array = _state_by_node(state, data, wiring)
+        array = _state_by_node(state, data, wiring, starts)
     else:
         array = numbers(state, "state", data.x.dtype)
-    if array.shape == (len(names),):
-        array = np.tile(array, (data.count, 1))
-    if array.shape != (data.count, len(names)):
-        raise ValueError(
-            f"state has shape {array.shape}, but must have {(data.count, len(names))}, with a row "
-            f"for each sequence and the last values of {listed(names)}: give that, one row for "
-            "all sequences, or a dict by node"
-        )
+        if array.shape not in ((len(names),), (data.count, len(names))):
+            raise ValueError(
+                f"state has shape {array.shape}, but must have {(data.count, len(names))}, with a "
+                f"row for each {_item(wiring)} and the values of {listed(names)}: give that, one "
+                "row for all, or a dict by node"
+            )
+        array, given = np.zeros((data.count, width), array.dtype), array
+        array[:, : len(names)] = given
     for item, column in np.argwhere(~np.isfinite(array))[:1]:
         raise ValueError(
-            f"state holds {array[item, column]} for node {names[column]!r} in sequence {item}: "
-            "give a finite number"
+            f"state holds {array[item, column]} for node "
+            f"{wiring.nodes[[*wiring.delayed, *starts][column]]!r} in {_item(wiring)} {item}: give "
+            "a finite number"
         )
-    data.state = array.copy()
+    data.state = array
 
 
-def _state_by_node(state: Any, data: Data, wiring: Wiring) -> np.ndarray:
-    """A key is a node that is delayed, or one that only holds what a delay gives it."""
-    names = [wiring.nodes[node] for node in wiring.delayed]
-    column = {name: k for k, name in enumerate(names)}
+def _item(wiring: Wiring) -> str:
+    return "sequence" if wiring.delays else "pattern"
+
+
+def _state_by_node(state: Any, data: Data, wiring: Wiring, starts: list[int]) -> np.ndarray:
+    """A key is a node that is delayed, one that only holds what a delay gives it, or a start."""
+    names = [wiring.nodes[node] for node in (*wiring.delayed, *starts)]
+    column = {name: k for k, name in reversed([*enumerate(names)])}
     ends = (wiring.edge(e) for e in wiring.delays if wiring.incoming[wiring.targets[e]] == [e])
     column |= {v: column[u] for u, v in ends}
     array, keys = np.zeros((data.count, len(names)), data.x.dtype), dict[int, Any]()
     for node, value in dict(state).items():
         if node not in column:
-            raise ValueError(f"state names {node!r}, which no delay holds: name {listed(names)}")
+            holder = "no delay holds" + " and no loop starts from" * bool(starts)
+            raise ValueError(f"state names {node!r}, which {holder}: name {listed(names)}")
         if (other := keys.setdefault(column[node], node)) != node:
             raise ValueError(f"state names {other!r} and {node!r}, the ends of one delay: keep one")
         values = numbers(value, f"the state of {node!r}", data.x.dtype)
         if values.shape not in ((), (1,), (data.count,)):
             raise ValueError(
                 f"the state of {node!r} has shape {values.shape}, but x has {data.count} "
-                "sequences: give one number, or one for each"
+                f"{_item(wiring)}s: give one number, or one for each"
             )
         array[:, column[node]] = values
     place = {node: k for k, node in enumerate(wiring.delayed)}
@@ -64,3 +130,24 @@ def _state_by_node(state: Any, data: Data, wiring: Wiring) -> np.ndarray:
                 "for it: give one"
             )
     return array
+
+
+def no_inputs(wiring: Wiring, d: Any, state: Any, steps: int | None) -> Any:
+    """An x without columns, for as many items and steps as the other arguments have."""
+    if wiring.inputs:
+        names = listed([wiring.nodes[node] for node in wiring.inputs])
+        raise ValueError(f"x is missing, but the network has the inputs {names}: give their values")
+    if d is not None:
+        if wiring.delays and isinstance(d, list | tuple) and len({*map(np.shape, d)}) > 1:
+            return [np.empty((len(part), 0)) for part in d]
+        shape = np.shape(d)
+        bare = len(wiring.outputs) == 1 and (len(shape) < 2 or shape[-1] != 1)
+        return np.empty((*(shape if bare else shape[:-1]), 0))
+    if wiring.delays and steps is None:
+        raise ValueError("the network has delays and no inputs: say how long it runs, with steps=")
+    if hasattr(state, "keys"):
+        items = max((np.shape(value)[:1] for value in dict(state).values()), default=())
+    else:
+        items = np.shape(state)[:-1]
+    # One sequence keeps its shape when it is continued from its own state.
+    return np.empty((*items[items == (1,) :], steps, 0) if steps is not None else (*items, 0))

@@ -2,5 +2,6 @@
 
 from flowgraph.derivatives.forward_mode import jacobian, rtrl
 from flowgraph.derivatives.joint import join
+from flowgraph.derivatives.links import link_gradient
 
-__all__ = ["jacobian", "join", "rtrl"]
+__all__ = ["jacobian", "join", "link_gradient", "rtrl"]

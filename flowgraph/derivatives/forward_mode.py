@@ -14,7 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.data.arrays import NO_SPANS, Data
+from flowgraph.data.state import State
 from flowgraph.derivatives.joint import Derived, with_increments
+from flowgraph.engine.rule import derivative
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.results import Gradient
@@ -43,7 +45,7 @@ def jacobian(net: Network, x: ArrayLike) -> np.ndarray:
     data, width = snapshot.read(x), (len(net.outputs), len(snapshot.wiring.free_edges))
     if len(data.x) * width[0] * width[1] > MAX_JACOBIAN:
         raise ValueError(f"the Jacobian would have over {MAX_JACOBIAN:,} entries: pass less data")
-    parts = [block for _, _, block in _blocks(snapshot, data, "quadratic")]
+    parts = [block for _, _, block in blocks(snapshot, data, "quadratic")]
     return data.shaped(np.concatenate([np.empty((0, *width)), *parts]))
 
 
@@ -64,7 +66,7 @@ def rtrl(
     data = snapshot.read(x, d, mask, cost)
     value, vector = RealTime(cost).advance(snapshot, data, np.ones(data.count, bool))
     snapshot.observe(data, None, final := snapshot.new_state(data))
-    return Gradient(value, vector, final, snapshot.wiring, None)
+    return Gradient(value, vector, State.of(final, snapshot.wiring), snapshot.wiring, None)
 
 
 def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:
@@ -73,7 +75,7 @@ def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray
 
     count = len(snapshot.wiring.free_edges)
     upper = np.zeros((count, count), order="F")
-    for part, o, block in _blocks(snapshot, data, cost):
+    for part, o, block in blocks(snapshot, data, cost):
         diagonal, coupling = curvature(cost, o, part.d, part.mask)
         if coupling is not None:
             rows = np.einsum("rk,rkw->rw", coupling, block)
@@ -95,26 +97,27 @@ class RealTime:
         """The cost of the next steps and its gradient. `going` marks the sequences that go on."""
         self._states = [s for s, on in zip(self._states or [None] * len(going), going) if on]
         total, vector = 0.0, np.zeros(len(snapshot.wiring.free_edges))
-        for part, o, block in _blocks(snapshot, data, self._cost, self._states):
+        for part, o, block in blocks(snapshot, data, self._cost, self._states):
             value, errors = score(self._cost, o, part.d, part.mask)
             total += value
             vector += np.einsum("rk,rkw->w", errors, block)
         return total, vector
 
 
-def _blocks(
+def blocks(
     snapshot: Snapshot, data: Data, cost: Any, states: list[Any] | None = None
 ) -> Iterator[Block]:
+    """The Jacobian in pieces. `states` carries each sequence's derivatives from call to call."""
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight: add a trainable gain")
     data.require_finite()  # the engine sees only pieces, so it would name the wrong place
     if not snapshot.wiring.delays:
         return _by_transposing(snapshot, data, cost)
-    return _by_linearizing(snapshot, data, cost, states or [None] * data.count)
+    return _by_linearizing(snapshot, data, cost, [None] * data.count if states is None else states)
 
 
 def _by_transposing(snapshot: Snapshot, data: Data, cost: Any) -> Iterator[Block]:
-    wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
+    wiring, outputs = snapshot.wiring, snapshot.scored(cost)
     edges = np.argsort(wiring.free, kind="stable")[np.count_nonzero(wiring.free < 0) :]
     groups = np.flatnonzero(np.diff(wiring.free[edges], prepend=-1))
     (sources, j), (targets, i) = (
@@ -127,7 +130,7 @@ def _by_transposing(snapshot: Snapshot, data: Data, cost: Any) -> Iterator[Block
         for k, unit in enumerate(np.eye(len(outputs), dtype=snapshot.dtype)):
             probe = replace(part, d=np.tile(unit, (len(seen), 1)), mask=None)
             s_bar = snapshot.backpropagate(probe, cost, "weights", targets.tolist(), given=True)[2]
-            products = y * s_bar[:, i]
+            products = derivative(y, s_bar[:, i])
             block[:, k] = np.add.reduceat(products, groups, axis=1) if wiring.ties else products
         yield part, seen[:, len(sources) :], block
 
@@ -141,13 +144,16 @@ def _by_linearizing(
             f"forward derivatives take up to {MAX_REAL_TIME:,} free weights, but the network has "
             f"{count:,}: use backpropagation through time"
         )
-    joint = Derived.of(snapshot, cost, with_increments, True).snapshot(snapshot)
+    derived = Derived.of(snapshot, cost, with_increments, True)
+    joint, starts = derived.snapshot(snapshot), derived.state(snapshot, data)
     outputs = len(snapshot.wiring.outputs)
     window = max(1, min(data.steps, (1 << 19) // (count * (count + inputs))))
     lanes = np.zeros((count, window, inputs + count), snapshot.dtype)
     lanes[np.arange(count), :, inputs + np.arange(count)] = 1
     spans = data.extents().tolist()
     for item, (first, length) in enumerate(spans):
+        if starts is not None and states[item] is None:
+            states[item] = np.tile(starts[item], (count, 1))
         for start in range(first, first + length, window):
             rows = slice(start, min(start + window, first + length))
             x = data.x[rows]

@@ -10,6 +10,7 @@ import numpy as np
 
 from flowgraph.branches import Cofactor, Node, Slope, varies
 from flowgraph.building.common import set_ports
+from flowgraph.data.arrays import Data
 from flowgraph.engine.numbered import numbered
 from flowgraph.errors import NetworkError
 from flowgraph.graph.wiring import Gains, Wiring, read
@@ -117,7 +118,7 @@ class Derived:
     @staticmethod
     def of(snapshot: Snapshot, cost: Any, make: Callable[..., Network], *options: Any) -> Derived:
         """`make(net, wiring, *options)`, for the numbered network whose outputs `cost` reads."""
-        wiring, outputs = snapshot.wiring, snapshot.ready(cost)[0].outputs
+        wiring, outputs = snapshot.wiring, snapshot.scored(cost)
         if wiring.varying:
             u, v = wiring.edge(next(iter(wiring.varying)))
             raise NetworkError(
@@ -140,6 +141,15 @@ class Derived:
         values = np.append(parent.gains.constant if values is None else values, 0.0)
         gains = np.where(self._labels < 0, self._gains.constant, values[self._labels])
         return Snapshot(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans)
+
+    def state(self, parent: Snapshot, data: Data) -> np.ndarray | None:
+        """The parent's state for this network, whose other nodes start at 0."""
+        if data.state is None:
+            return None
+        own = Snapshot(self.wiring, self._gains, parent.dtype, parent.settling, self._plans)
+        known: dict[Any, int] = {column: k for k, column in enumerate(parent.columns)}
+        places = [known.get((self.wiring.nodes[node], past), -1) for node, past in own.columns]
+        return np.pad(data.state, ((0, 0), (0, 1))).take(places, axis=1)
 
     def collect(self, parent: Snapshot, vector: np.ndarray) -> np.ndarray:
         """The gradient for the parent's free weights, from this network's."""

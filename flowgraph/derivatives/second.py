@@ -28,6 +28,7 @@ def hessian_vector(snapshot: Snapshot, data: Data, cost: str | Cost, v: np.ndarr
     """
     derived = _differentiable(Derived.of(snapshot, cost, with_increments, False))
     joint = derived.snapshot(snapshot, np.concatenate([snapshot.gains.constant, v]))
+    data = replace(data, state=derived.state(snapshot, data))
     o, increments = np.hsplit(joint.observe(data), 2)
     errors = score(cost, o, data.d, data.mask)[1]
     both = np.hstack([curvature_along(cost, o, data.d, data.mask, increments), errors])
@@ -40,7 +41,9 @@ def roughness(snapshot: Snapshot, data: Data, gradient: bool) -> tuple[float, An
     derived = _differentiable(Derived.of(snapshot, None, _second_increments))
     joint, count = derived.snapshot(snapshot), len(snapshot.wiring.inputs)
     x = np.hstack([data.x, np.zeros((len(data.x), 3 * count), snapshot.dtype)])
-    probe = replace(data, x=x, d=np.zeros_like(data.d), mask=None)
+    probe = replace(
+        data, x=x, d=np.zeros_like(data.d), mask=None, state=derived.state(snapshot, data)
+    )
     total, vector = 0.0, np.zeros(len(snapshot.wiring.free_edges))
     for k in range(count):
         x[:, [count + k, 2 * count + k]] = 1
@@ -74,7 +77,7 @@ def diagonal_hessian(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.nda
 
     As in Becker and Le Cun's method, paths are taken not to interfere.
     """
-    wiring, outputs = snapshot.wiring, list(snapshot.ready(cost)[0].outputs)
+    wiring, outputs = snapshot.wiring, list(snapshot.scored(cost))
     back, pairs = (
         Derived.of(snapshot, cost, _backpropagation),
         Derived.of(snapshot, cost, _branches),
@@ -97,7 +100,9 @@ def diagonal_hessian(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.nda
         x = np.column_stack([diagonal, *gains])
         spans = part.extents().ravel()
         spans[::2] = len(y) - spans[::2] - spans[1::2]
-        reversed_run = replace(part, x=np.array(x[::-1], snapshot.dtype, order="C"), spans=spans)
+        reversed_run = replace(
+            part, x=np.array(x[::-1], snapshot.dtype, order="C"), spans=spans, state=None
+        )
         errors = squared.observe(reversed_run, targets)[::-1].copy()
         rows = Data(
             np.ascontiguousarray(y[:, sources] ** 2), len(y), 1, (len(y),), NO_SPANS, errors

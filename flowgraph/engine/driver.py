@@ -26,7 +26,10 @@ class Header(NamedTuple):
     weights: Any  # the length of the weight array, in whole vectors
     ports: Any  # the list of slots that take the columns of x
     biases: Any  # the list of slots that are fixed at 1
-    state: Any  # the list of slots that delays read
+    state: Any  # the list of slots that delays read, and then of those that loops start from
+    delayed: Any  # how many are of the first kind
+    address: Any  # the slot that tells loops where their room is, or 0 if there are none
+    room: Any  # its size in slots
     size: Any  # slots in a forward frame
     carried: Any  # how many of them, from the first, the next step may read
     ops: Any
@@ -53,8 +56,50 @@ SLACK = 32  # slots after the last frame, which a kernel may read and write back
 def workspace_bytes(header: Header, t: jit.Target, steps: int) -> int:
     taped = header.back_size > 0
     frames = 1 + (steps if taped else min(steps, header.window))
-    slots = header.size * frames + header.back_size * (1 + header.window) + SLACK
-    return HEAD_BYTES + (taped * header.weights + slots * t.lanes) * t.bits // 8
+    slots = header.size * frames + header.back_size * (1 + header.window) + header.room + SLACK
+    sums = taped * header.weights * _Sums.arrays(t)
+    return HEAD_BYTES + (sums + slots * t.lanes) * t.bits // 8
+
+
+class _Sums:
+    """The gradient `g`. In float32 it moves to float64 now and then, or rounding would add up."""
+
+    STEPS = 64  # of a tile, between two moves
+
+    @staticmethod
+    def arrays(t: jit.Target) -> int:
+        """The room that it takes, in arrays as long as the weights."""
+        return 3 if t.bits == 32 else 1
+
+    def __init__(self, t: jit.Target, g: Pointer, length: Value) -> None:
+        self.g, self._t, self._length = g, t, length
+        self._wide = Pointer((g + length).ir, trace.FLOATS[64])
+        self._steps, self._moved = Variable(0), Variable(length < 0)
+        for k in loop(length, t.vector):
+            (g + k).store(g.zeros(t.vector))
+
+    def took(self, steps: Value) -> None:
+        if self._t.bits == 32:
+            self._steps.value += steps
+            with when(self._steps.value >= self.STEPS):
+                for narrow, wide, total in self._totals():
+                    wide.store(total)
+                    narrow.store(narrow.zeros(total.width))
+                self._steps.value, self._moved.value = trace.integer(0), self._length >= 0
+
+    def finish(self) -> None:
+        """Leave the whole sum in `g`."""
+        if self._t.bits == 32:
+            with when(self._moved.value):
+                for narrow, _, total in self._totals():
+                    narrow.store(total.to_float(32))
+            self._steps.value, self._moved.value = trace.integer(0), self._length < 0
+
+    def _totals(self) -> Iterator[tuple[Pointer, Pointer, Value]]:
+        for k in loop(self._length, width := self._t.vector):
+            narrow, wide = self.g + k, self._wide + k
+            before = self._moved.value.where(wide.load(width), 0.0)
+            yield narrow, wide, before + narrow.load(width).to_float(64)
 
 
 class Arrays(NamedTuple):
@@ -76,6 +121,21 @@ def _observe(tile: Tile, a: Arrays, frame: Pointer, step: Value) -> None:
     tile.save(a.out, tile.rows(step), frame, a.observed, tile.alive(step))
 
 
+def _lend_room(tile: Tile, h: Header, frame: Pointer) -> None:
+    with when(h.address > 0):
+        at((frame + h.address * tile.t.lanes).address)[0] = tile.work.address + HEAD_BYTES
+
+
+def _start_loops(tile: Tile, h: Header, a: Arrays, frame: Pointer) -> None:
+    """At every step, loops start from the state that was given, or from rest."""
+    slots, lanes = at(h.state), tile.t.lanes
+    _lend_room(tile, h, frame)
+    for k in loop(slots[0], 1, h.delayed):
+        (frame + slots[1 + k] * lanes).store(frame.zeros(lanes))
+    with when(a.initial.address > 0):
+        tile.load(a.initial, tile.items, frame, slots)
+
+
 def _forward(tile: Tile, h: Header, a: Arrays, frames: Pointer, taped: bool) -> None:
     """Run the network. Unless it is `taped`, every window reuses the same frames."""
     lanes, resumed = tile.t.lanes, a.initial.address > 0
@@ -87,6 +147,8 @@ def _forward(tile: Tile, h: Header, a: Arrays, frames: Pointer, taped: bool) -> 
         window = frames + first * stride if taped else frames
         for k in loop(count):
             frame, alive = window + k * stride, tile.alive(first + k)
+            with when(h.address > 0):
+                _start_loops(tile, h, a, frame)
             (frame + IMPULSE * lanes).store(tile.flag(alive & ((first + k).equals(0) & ~resumed)))
             (frame + ALIVE * lanes).store(tile.flag(alive))
             for bias in loop(at(h.biases)[0]):
@@ -105,9 +167,10 @@ def _forward(tile: Tile, h: Header, a: Arrays, frames: Pointer, taped: bool) -> 
 
 
 def _backward(
-    tile: Tile, h: Header, a: Arrays, frames: Pointer, tape: Pointer, g: Pointer
+    tile: Tile, h: Header, a: Arrays, frames: Pointer, tape: Pointer, sums: _Sums
 ) -> Value:
     """Run the backpropagation network on time-reversed errors, and return the cost."""
+    g = sums.g
     lanes, cost, targets = tile.t.lanes, Variable(trace.real(0.0)), at(h.targets)
     stride, before, masked = h.back_size * lanes, frames + h.back_size * -lanes, a.mask.address > 0
 
@@ -121,6 +184,7 @@ def _backward(
         for step, frame, forward in steps(first, count):
             alive, weights = tile.flag(tile.alive(step)), frame + targets[0] * lanes
             (frame + ALIVE * lanes).store(alive)
+            _lend_room(tile, h, frame)
             tile.load(a.d, tile.rows(step), frame, targets)
             with when(masked):
                 tile.load(a.mask, tile.rows(step), weights, targets)
@@ -133,6 +197,7 @@ def _backward(
             _observe(tile, a, frame, step)
         latest = tape + (tile.steps - 1 - first) * h.size * lanes
         run(at(h.gradient_ops), h.gradient_count, frames, latest, a.w, g, count)
+        sums.took(count)
         tile.carry(before, frames + (count - 1) * stride, h.back_carried)
     return cost.value
 
@@ -146,7 +211,7 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
     a = Arrays(*(Pointer(address.ir, work.element) for address in arrays))
     a = a._replace(spans=at(a.spans.address), observed=at(a.observed.address))
     Pointer(work.ir, INT)[0] = Failure.NONE
-    g, cost = work + HEAD_BYTES * 8 // t.bits, Variable(trace.real(0.0))
+    g, cost = work + HEAD_BYTES * 8 // t.bits + h.room * t.lanes, Variable(trace.real(0.0))
     nan = Variable(first < 0)
 
     def tiles(first: Value, end: Value) -> Iterator[Tile]:
@@ -158,16 +223,16 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
             _forward(tile, h, a, g + h.size * t.lanes, taped)
         return nan.value.where(math.nan, cost.value)
 
-    back = g + h.weights + h.back_size * t.lanes
+    back = g + h.weights * _Sums.arrays(t) + h.back_size * t.lanes
     tape = back + (h.back_size * h.window + h.size) * t.lanes
-    for k in loop(h.weights, t.vector):
-        (g + k).store(g.zeros(t.vector))
+    sums = _Sums(t, g, h.weights)
     batch = (h.batch > 0).where(h.batch, end)
     for start in loop(end, batch, first):
         stop = (start + batch).at_most(end)
         for tile in tiles(start, stop):
             _forward(tile, h, a, tape, taped)
-            cost.value += _backward(tile, h, a, back, tape, g)
+            cost.value += _backward(tile, h, a, back, tape, sums)
+        sums.finish()
         run(at(h.update_ops), h.update_count, back, tape, a.w, g, stop - start)
     free = at(h.free)
     for k in loop(free[0], 3):

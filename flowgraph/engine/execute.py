@@ -13,7 +13,7 @@ import numpy as np
 from flowgraph.data.arrays import NO_SPANS, Data
 from flowgraph.engine import driver, threads, workers
 from flowgraph.engine.plan import Linked, Plan, Want, aligned
-from flowgraph.engine.settle import Fault
+from flowgraph.engine.sweeps import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
 
@@ -59,7 +59,9 @@ def execute(
     The `observed` slots go to `out`. With a cost, they are the backpropagation network's.
     The state after the last step goes to `final`.
     """
-    count = data.count
+    count, width = data.count, len(plan.wiring.delayed) + len(plan.layout.starts)
+    if data.state is not None and data.state.shape[1] != width:
+        raise AssertionError("the state is for another network")
     each = plan.work * data.steps * (1 if want == "cost" else 3)
     work = each * count // _WORK_PER_THREAD
     shares = min(threads.available(), work, count) if work > 1 else 1
@@ -178,7 +180,7 @@ class Job(NamedTuple):
 _REMEDIES = {
     Fault.UNSETTLED: (
         "does not settle",
-        "It oscillates, diverges or is too stiff: weaken its gains, make them symmetric, or put "
+        "It oscillates, diverges or has no solution: weaken its gains, make them symmetric, or put "
         "a delay in it",
     ),
     Fault.UNSTABLE: (

@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from flowgraph.engine.contraction import Regime
+from flowgraph.engine.loops import Loops
 from flowgraph.engine.ordering import Stage, downstream, levels
 from flowgraph.graph.wiring import Wiring
 
@@ -24,9 +26,12 @@ class Loop:
     """Nodes that depend on each other within a step, and so must settle."""
 
     nodes: list[int]
-    states: Stage  # the nodes with an RC circuit; every cycle passes through one
+    states: Stage  # the nodes that lag or are solved for; every cycle passes through one
     stages: list[Stage]  # the others, given the states
     blocks: list[tuple[Stage, list[Stage]]]  # the same in parts: some states, and what feeds them
+    linear: bool
+    direct: bool  # whether whole steps may be tried from the start
+    implicit: bool  # whether steps in time solve linear equations in all the states
     drive: int = 0  # the first of a slot per node, for what enters from outside the loop
     scratch: int = 0  # the first of the slots that `settle` works in
 
@@ -41,14 +46,22 @@ class Report(enum.IntEnum):
     ACTIVE = 4
 
 
-SCRATCH_PER_STATE, REPORT_SLOTS = 5, len(Report)
+SCRATCH_PER_STATE, REPORT_SLOTS = 4, len(Report)  # the last array is the start
+ROOM_PER_STATE = 8  # and for implicit steps, two matrices
+
+MAX_UNKNOWNS = 1000
+"""The most states of a loop whose plain nodes are solved for. In a larger one they lag."""
+
+_MOST_STIFF = 200  # states; for more, even very short explicit steps cost less than a matrix
 
 
 class Layout:
     """Slots and stages for a network. The `kept` nodes are never overwritten."""
 
-    def __init__(self, wiring: Wiring, kept: Collection[int], vector: int = 1) -> None:
-        self._wiring = wiring
+    def __init__(
+        self, wiring: Wiring, kept: Collection[int], vector: int, found: Loops, regime: Regime
+    ) -> None:
+        self._wiring, self.found, self._regime = wiring, found, regime
         self.slot = [-1] * len(wiring.nodes)
         self.size = IMPULSE + 1
         self._kind = [""] * len(wiring.nodes)
@@ -56,7 +69,8 @@ class Layout:
             self._kind[wiring.sources[edge]] = self._kind[wiring.targets[edge]] = function.name
         for node in wiring.products:
             self._kind[node] = f"\U0010ffff{self._kind[node]}"  # after all the sums
-        stages, loops = levels(len(wiring.nodes), *wiring.instantaneous)
+        stages, loops = found.levels if regime.unique or not found.members else found.joined
+        stages = [*map(list, stages)]  # they are sorted in place
         self.loops = {nodes[0]: self._loop(nodes) for level in loops for nodes in level}
         roots = set(stages[0] if stages else ())  # they depend on nothing within a step
         self._shares = self._in_place(roots.union(kept))
@@ -77,6 +91,18 @@ class Layout:
         for stage in stages:
             stage.sort(key=self.slot.__getitem__)
         self.given = {edge: self.reserve(1) for edge in wiring.varying}
+        # The loops take turns in one room outside the frames. A frame has only its address.
+        self.address = self.reserve(2) if self.loops else 0
+        self.room = max(map(_room, self.loops.values()), default=0)
+        self.starts = self._starts() if self.loops else []
+
+    def _starts(self) -> list[int]:
+        """The slots that take a state's starts. A unit outside the loops forgets its own."""
+        spare, slots = self.reserve(1), dict[int, int]()
+        for loop in self.loops.values():
+            first = loop.scratch + REPORT_SLOTS + (SCRATCH_PER_STATE - 1) * len(loop.states)
+            slots.update(zip(loop.states, itertools.count(first)))
+        return [slots.get(node, spare) for node in self.found.starts]
 
     def reserve(self, count: int) -> int:
         self.size += count
@@ -134,18 +160,17 @@ class Layout:
         self._place(sorted(delayed))
 
     def _loop(self, nodes: list[int]) -> Loop:
-        """Units lag, as in the chapter. On a cycle that has no unit, every node does."""
-        states, before = self._wiring.lagging.intersection(nodes), self._wiring.before
-        while True:
-            rest = sorted(set(nodes) - states)
-            number = {node: k for k, node in enumerate(rest)}
-            links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
-            stages, cycles = levels(len(rest), [u for u, _ in links], [v for _, v in links])
-            if not any(cycles):
-                break
-            states.update(rest[k] for level in cycles for cycle in level for k in cycle)
+        found, regime, before = self.found, self._regime, self._wiring.before
+        unknowns = found.unknowns.intersection(nodes)
+        states = self._wiring.lagging.intersection(nodes) | unknowns
+        rest = sorted(set(nodes) - states)
+        number = {node: k for k, node in enumerate(rest)}
+        links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
+        stages, _ = levels(len(rest), [u for u, _ in links], [v for _, v in links])
         first, *others = self._swept(sorted(states), [sorted(rest[k] for k in s) for s in stages])
-        return Loop(nodes, first, others, self._blocks(first, others))
+        implicit = len(states) <= (MAX_UNKNOWNS if unknowns else _MOST_STIFF * regime.stiff)
+        kind = found.linear(nodes), regime.unique or found.direct(nodes), implicit
+        return Loop(nodes, first, others, self._blocks(first, others), *kind)
 
     def _swept(self, states: Stage, stages: list[Stage]) -> list[Stage]:
         """A loop's states and its other stages, each in the order that a sweep should take."""
@@ -185,3 +210,8 @@ class Layout:
         loop.drive = self.reserve(len(loop.nodes))
         loop.scratch = self.reserve(REPORT_SLOTS + SCRATCH_PER_STATE * len(loop.states))
         return loop
+
+
+def _room(loop: Loop) -> int:
+    count = len(loop.states)
+    return count * (ROOM_PER_STATE + 2 * count * loop.implicit)

@@ -10,13 +10,13 @@ from flowgraph.graph.wiring import components, is_loop
 Stage = list[int]
 """Nodes that do not depend on each other."""
 
+Levels = tuple[list[Stage], list[list[list[int]]]]
+"""By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
+
 _SIFTINGS = 3
 
 
-def levels(
-    count: int, sources: list[int], targets: list[int]
-) -> tuple[list[Stage], list[list[list[int]]]]:
-    """By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
+def levels(count: int, sources: list[int], targets: list[int]) -> Levels:
     after: list[list[int]] = [[] for _ in range(count)]
     waiting = [0] * count
     for u, v in zip(sources, targets):

@@ -13,7 +13,9 @@ import numpy as np
 
 from flowgraph import transforms
 from flowgraph.engine import dense, driver, kernels, scoring
+from flowgraph.engine.contraction import Regime
 from flowgraph.engine.layout import IMPULSE, Layout
+from flowgraph.engine.loops import Loops
 from flowgraph.engine.numbered import Draft, numbered, read_numbered
 from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.schedule import Schedule, Scheduler
@@ -22,9 +24,10 @@ from flowgraph.graph.wiring import Wiring, reachable, uncollected
 from flowgraph.simd import jit
 
 _WINDOW_BYTES = 1 << 17
+_MOST_ROOM = 1 << 14  # slots; a wide tile would push more out of the cache
 
-Want = Literal["cost", "weights", "inputs"]
-"""How far to go: to the cost, to its gradient for the weights, or to that for the inputs too."""
+Want = Literal["cost", "weights", "inputs", "nodes"]
+"""How far to go: to the cost, its gradient for the weights, for the inputs too, or to all s̄."""
 
 
 def aligned(count: int, dtype: Any, boundary: int = 64) -> np.ndarray:
@@ -49,11 +52,13 @@ class Plan:
         settling: tuple[float, int],
         outputs: Sequence[int],
         kept: Collection[int],
+        loops: Loops,
+        regime: Regime,
     ) -> None:
         self.wiring, self.bits, self.settling, self.outputs = wiring, bits, settling, outputs
         self._dtype = np.dtype(f"float{bits}")
         self.vector = jit.VECTOR_BITS // bits
-        self.layout = Layout(wiring, {*outputs, *kept}, self.vector)
+        self.layout = Layout(wiring, {*outputs, *kept}, self.vector, loops, regime)
         self.store = Store(wiring, self.vector)
         self.forward = Scheduler(wiring, self.layout, self.store, self._whole(0), settling).schedule
         self.position = np.frombuffer(self.store.position, np.int64)
@@ -64,6 +69,8 @@ class Plan:
         # A large sparse loop fetches its states again and again, best from the nearest cache.
         large = any(len(loop.states) >= 192 for loop in self.layout.loops.values())
         self.widest = self.vector * (2 if large and not any(self.store.owner) else 4)  # lanes
+        if self.layout.room > _MOST_ROOM:
+            self.widest = self.vector
         self._backward: dict[Want, Schedule] = {}
         self._linked: dict[tuple[int, str | None, Want], Linked] = {}
 
@@ -116,7 +123,8 @@ class Plan:
         if want not in self._backward:
             back, store, _ = self._transposed
             wanted = np.array(self.wiring.targets, int)[self.wiring.trained[0]].tolist()
-            wanted = {"cost": [], "weights": wanted, "inputs": wanted + back.outputs}[want]
+            more = {"inputs": back.outputs, "nodes": range(len(back.nodes))}.get(want, ())
+            wanted = [] if want == "cost" else [*wanted, *more]
             size = self._whole(2 * len(self.outputs))
             needed = reachable(set(wanted), back.sources, back.incoming)
             self._backward[want] = Scheduler(
@@ -164,7 +172,10 @@ class Linked:
             weights=plan.length,
             ports=self._list([*forward.ports, *layout.given.values()]),
             biases=self._list([layout.slot[node] for node in plan.wiring.biases]),
-            state=self._list([layout.slot[node] for node in plan.wiring.delayed]),
+            state=self._list([*map(layout.slot.__getitem__, plan.wiring.delayed), *layout.starts]),
+            delayed=len(plan.wiring.delayed),
+            address=layout.address,
+            room=-(-layout.room // plan.vector) * plan.vector,
             size=forward.size,
             carried=forward.carried,
             ops=self._link(forward.code),

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from flowgraph.engine.emitter import Emitter
+from flowgraph.engine.implicit import Role
 from flowgraph.engine.kernels import advance
 from flowgraph.engine.layout import REPORT_SLOTS, Layout, Loop
 from flowgraph.engine.operation import Code, Op
@@ -47,6 +48,7 @@ class Scheduler(Emitter):
         self.partial |= {node: layout.slot[node] for node in (*wiring.inputs, *wiring.biases)}
         for loop in layout.loops.values():
             self.partial |= {n: slot for n, slot in self._drives(loop).items() if n in self.partial}
+        self._inputs = set(wiring.inputs)
         ports = [self.partial[node] for node in wiring.inputs]
         carried = max([layout.slot[wiring.sources[e]] + 1 for e in wiring.delays], default=0)
 
@@ -54,7 +56,7 @@ class Scheduler(Emitter):
             if not isinstance(stage, Loop):
                 nodes = stage if needed is None else [node for node in stage if node in needed]
                 self.stage(nodes, wiring.incoming)
-            elif needed is None or stage.nodes[0] in needed:
+            elif needed is None or any(node in needed for node in stage.nodes):
                 self._loop(stage, *settling)
         self.schedule = Schedule(self.ops, size, ports, carried, self.served)
 
@@ -97,8 +99,14 @@ class Scheduler(Emitter):
             # The way back reads the weights many times too, in its own order.
             self.store.mirror(itertools.chain(*inner.values()), self._origin)
 
+        table = len(self.ops.table)
+        self.ops.table.extend(self._role(node, outer[node]) for node in loop.states)
+        forward = self.tape is None
+        linear = loop.implicit and (loop.linear or not forward)
         self.ops[start - 1] = Op(
-            (settle, self.tape is None),
+            (settle, forward, loop.direct or not forward, loop.implicit, linear),
+            table=table,
+            weight=self.layout.address,
             target=self.layout.slot[loop.states[0]],
             count=len(loop.states),
             source=loop.scratch,
@@ -107,6 +115,13 @@ class Scheduler(Emitter):
             extra=struct.unpack("q", struct.pack("d", tolerance))[0],
             body=len(self.ops) - start,
         )
+
+    def _role(self, state: int, outer: list[int]) -> Role:
+        wiring = self.wiring
+        if state not in self.layout.found.unknowns:
+            return Role.LAGS
+        fed = state in self._inputs or any(wiring.sources[e] not in wiring.biases for e in outer)
+        return Role.FED if fed else Role(0)
 
     def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:
         """The sweep again, but with each block of states updated as soon as it is computed.

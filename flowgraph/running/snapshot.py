@@ -14,14 +14,16 @@ from numpy.typing import DTypeLike
 
 from flowgraph.branches import refuse_symbol
 from flowgraph.data.arrays import NO_SPANS, Data, read_inputs, read_targets
-from flowgraph.data.state import read_state
+from flowgraph.data.state import no_inputs, read_state
+from flowgraph.engine.contraction import Regime
+from flowgraph.engine.loops import Loops
 from flowgraph.errors import NetworkError
 from flowgraph.graph.weights import free_weights
 from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network, require_network
 from flowgraph.running import diagnosis
 from flowgraph.running.costs import Cost, check_targets, scored_nodes
-from flowgraph.support.ranges import check
+from flowgraph.support.ranges import WHOLE, check
 
 if TYPE_CHECKING:
     from flowgraph.engine.plan import Plan, Want
@@ -70,6 +72,7 @@ class Snapshot:
             raise NetworkError(f"the gain of {u!r} -> {v!r} is too large for float32: use float64")
         self.wiring, self.gains, self.dtype = wiring, gains, dtype
         self.settling, self.plans = settling, plans
+        self._regime: Regime | None = None
         self._ready: dict[Any, tuple[Plan, np.ndarray]] = {}
 
     @staticmethod
@@ -95,6 +98,17 @@ class Snapshot:
     def weights(self) -> np.ndarray:
         return free_weights(self.wiring, self.gains)
 
+    @property
+    def loops(self) -> Loops:
+        if Loops not in self.plans:
+            self.plans[Loops] = Loops(self.wiring)
+        return self.plans[Loops]
+
+    @property
+    def columns(self) -> list[tuple[int, bool]]:
+        """The node of each column of a state, and whether that is its past or else its start."""
+        return [(n, True) for n in self.wiring.delayed] + [(n, False) for n in self.loops.starts]
+
     def at(self, weights: np.ndarray) -> Snapshot:
         """With other free weights, which the caller knows to be sound."""
         (edges, places), constant = self.wiring.trained, self.gains.constant.copy()
@@ -109,41 +123,63 @@ class Snapshot:
         mask: Any = None,
         cost: str | Cost | None = None,
         state: Any = None,
+        steps: int | None = None,
     ) -> Data:
+        if steps is not None:
+            check("steps", steps, WHOLE)
+            if x is not None or not self.wiring.delays:
+                raise ValueError("steps is for a network with delays, in place of x: leave it out")
+        x = no_inputs(self.wiring, d, state, steps) if x is None else x
         data = read_inputs(x, self.wiring, self.gains, self.dtype)
         if state is not None:
-            read_state(data, state, self.wiring)
+            self.start(data, state)
         if cost is not None:
-            self.ready(cost)
+            self.scored(cost)
             read_targets(data, d, mask, self.wiring)
             check_targets(data, cost)
         return data
 
+    def start(self, data: Data, state: Any) -> None:
+        read_state(data, state, self.wiring, self.loops.starts)
+
+    def scored(self, cost: str | Cost | None) -> tuple[int, ...]:
+        """The nodes that a cost reads, or else the outputs."""
+        key = scored_nodes, _kind(cost)
+        if key not in self.plans:
+            outputs = self.wiring.outputs
+            self.plans[key] = tuple(outputs) if cost is None else scored_nodes(self.wiring, cost)
+        return self.plans[key]
+
     def new_state(self, data: Data) -> np.ndarray | None:
-        """Room for the state after the last step."""
+        """Room for the state after the last step, with the starts of loops passed on."""
         if not self.wiring.delays:
             return None
         if not data.steps:
             return data.state
-        return np.zeros((data.count, len(self.wiring.delayed)), self.dtype)
+        width = len(self.wiring.delayed) + len(self.loops.starts)
+        return np.zeros((data.count, width), self.dtype)
 
     def ready(
-        self, cost: str | Cost | None = None, keep_all: bool = False
+        self, cost: str | Cost | None = None, keep_all: bool = False, changing: bool = False
     ) -> tuple[Plan, np.ndarray]:
-        """The plan that serves a cost, or none, and this snapshot's weight array for it."""
-        key = cost if type(cost) is str or cost is None else type(cost), keep_all
+        """The plan that serves a cost, or none, and this snapshot's weight array for it.
+
+        How a plan settles loops rests on these weights, unless they will be `changing` as it runs.
+        """
+        key = _kind(cost), keep_all, changing
         if key not in self._ready:
-            wiring = self.wiring
-            outputs = tuple(wiring.outputs) if cost is None else scored_nodes(wiring, cost)
-            shared = self.dtype, self.settling, outputs, keep_all
+            wiring, outputs, loops = self.wiring, self.scored(cost), self.loops
+            self._regime = regime = self._regime or loops.regime(self.gains)
+            regime = Regime(stiff=regime.stiff) if changing else regime
+            shared = self.dtype, self.settling, outputs, keep_all, regime
             if shared not in self.plans:
                 kept = range(len(wiring.nodes)) if keep_all else ()
                 bits = 8 * self.dtype.itemsize
-                self.plans[shared] = _engine().Plan(wiring, bits, self.settling, outputs, kept)
-            self._ready[key] = (
-                self.plans[shared],
-                self.plans[shared].weights(self.gains.constant),
-            )
+                self.plans[shared] = _engine().Plan(
+                    wiring, bits, self.settling, outputs, kept, loops, regime
+                )
+            plan = self.plans[shared]
+            self._ready[key] = plan, plan.weights(self.gains.constant)
         return self._ready[key]
 
     def observe(
@@ -160,6 +196,10 @@ class Snapshot:
             self.explain(data, None)
         return seen
 
+    def signals(self, data: Data, nodes: Sequence[int]) -> np.ndarray:
+        """As `observe`, for nodes as the user knows them."""
+        return self.observe(data, nodes)
+
     def backpropagate(
         self,
         data: Data,
@@ -173,7 +213,7 @@ class Snapshot:
 
         With `given`, the targets are ∂E/∂o at the nodes that the cost reads.
         """
-        plan, weights = self.ready(cost)
+        plan, weights = self.ready(cost, want == "nodes")
         own, slots, seen = 0.0, NO_SPANS, None
         if given:
             cost = "given"
@@ -198,6 +238,10 @@ class Snapshot:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshot, (self.wiring, self.gains, self.dtype, self.settling, {})
+
+
+def _kind(cost: str | Cost | None) -> Any:
+    return str(cost) if isinstance(cost, str) else None if cost is None else type(cost)
 
 
 def totals(

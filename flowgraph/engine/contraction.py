@@ -1,0 +1,158 @@
+"""Prove from its weights that a loop has one fixed point, which it reaches from any start.
+
+Then the way there does not matter, and the engine may take whole steps y = F(y).
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from flowgraph.graph.wiring import Gains, Wiring
+from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+
+SLOPES = {
+    "identity": (1, 1),
+    "logistic": (0, 0.25),
+    "tanh": (0, 1),
+    "arctan": (0, 1),
+    "scaled_arctan": (0, 2 / math.pi),
+    "relu": (0, 1),
+    "leaky_relu": (0, 1),
+    "softplus": (0, 1),
+    "sin": (-1, 1),
+    "gaussian": (-math.sqrt(2 / math.e), math.sqrt(2 / math.e)),
+    "neat_sigmoid": (0, 1.25),
+    "neat_tanh": (0, 2.5),
+}
+"""The least and the largest slope of the built-in nonlinearities that have them."""
+
+_STIFF = 1e3  # Σ|w| into one node; explicit steps must be shorter than its inverse
+_MOST_UNITS = 1500  # for the test that takes a dense matrix
+_LONGEST_PATH = 8  # branches from one unit to the next
+_POWERS = 32
+_MARGIN = 1e-3  # far above the rounding of a factorization in float32
+
+
+class Regime(NamedTuple):
+    """What its weights say about all the loops of a network."""
+
+    unique: bool = False  # each has one fixed point, and reaches it from any start
+    stiff: bool = False
+
+
+def slopes(function: Nonlinearity) -> tuple[float, float] | None:
+    return SLOPES.get(function.name) if NONLINEARITIES.get(function.name) is function else None
+
+
+class Bounds:
+    """The tests for one wiring. `loops` has the branches of each, and whether it needs none."""
+
+    def __init__(self, wiring: Wiring, loops: list[tuple[list[int], bool]]) -> None:
+        edges = [edge for inner, _ in loops for edge in inner]
+        self._edges, self._ends = np.array(edges), np.array(wiring.targets)[edges]
+        self._curved = np.array([edge for edge in edges if edge in wiring.functions], int)
+        self._steepest = [(slopes(wiring.functions[e]) or (1, 1))[1] for e in self._curved.tolist()]
+        self._loops = [_Loop(wiring, inner) for inner, direct in loops if not direct]
+
+    def regime(self, gains: Gains) -> Regime:
+        steepest = np.append(gains.constant, 1.0)  # the last pads the paths
+        steepest[self._curved] = self._steepest
+        for edge, gain in gains.varying.items():
+            steepest[edge] = abs(gain).max(initial=0)
+        with np.errstate(all="ignore"):
+            stiff = np.bincount(self._ends, abs(steepest[self._edges])).max() > _STIFF
+            return Regime(all(loop.unique(steepest) for loop in self._loops), bool(stiff))
+
+
+class _Loop:
+    def __init__(self, wiring: Wiring, edges: list[int]) -> None:
+        self._edges = np.array(edges)
+        ends = np.array([[wiring.sources[e] for e in edges], [wiring.targets[e] for e in edges]])
+        nodes, numbers = np.unique(ends.ravel(), return_inverse=True)
+        self._sources, self._targets = numbers.reshape(2, -1)
+        ranges = [slopes(wiring.functions[edge]) for edge in edges if edge in wiring.functions]
+        self._bounded = all(ranges) and wiring.products.isdisjoint(nodes.tolist())
+        lags = np.isin(nodes, list(wiring.lagging))
+        self._count, self._units, self._paths = len(nodes), int(lags.sum()), None
+        rising = all(bounds and bounds[0] >= 0 for bounds in ranges)
+        pure = lags[self._targets].sum() == len(ranges) == self._units
+        if rising and pure and self._units <= _MOST_UNITS and not wiring.varying:
+            self._paths = self._between_units(lags)
+
+    def _between_units(self, lags: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        """The paths from unit to unit, as columns of edges. Then the entry of the units' matrix
+        that each adds to, and the row and column of each entry.
+        """
+        order, unit = self._targets.argsort(kind="stable"), np.cumsum(lags) - 1
+        fan_in = np.bincount(self._targets, minlength=self._count)
+        first, last = np.cumsum(fan_in) - fan_in, np.flatnonzero(lags[self._targets])
+        rows, heads, paths = unit[self._targets[last]], self._sources[last], self._edges[last][None]
+        while not (done := lags[heads]).all():
+            counts = np.where(done, 1, fan_in[heads])
+            if len(paths) == _LONGEST_PATH or counts.sum() > 4 * len(order):
+                return None
+            old = np.repeat(np.arange(len(heads)), counts)
+            step = order[first[heads[old]] + np.arange(len(old)) - (counts.cumsum() - counts)[old]]
+            paths = np.vstack([paths[:, old], np.where(done[old], -1, self._edges[step])])
+            rows, heads = rows[old], np.where(done[old], heads[old], self._sources[step])
+        places, entries = np.unique(rows * self._units + unit[heads], return_inverse=True)
+        return paths, entries, *np.divmod(places, self._units)
+
+    def unique(self, steepest: np.ndarray) -> bool:
+        if not self._bounded:
+            return False
+        if self._contracts(abs(steepest[self._edges])):
+            return True
+        if self._paths is None:
+            return False
+        paths, entries, rows, columns = self._paths
+        gains = np.bincount(entries, steepest[paths].prod(axis=0))
+        return _diagonally_stable(gains, rows, columns, self._units)
+
+    def _contracts(self, sizes: np.ndarray) -> bool:
+        """Whether some power of the matrix of the gains' sizes has a norm below 1."""
+        reach: np.ndarray = np.ones(self._count)
+        for _ in range(_POWERS):
+            reach = np.bincount(self._targets, sizes * reach[self._sources], self._count)
+            if reach.max() < 1 or reach.mean() > 100:
+                break
+        return bool(reach.max() < 1)
+
+
+def _diagonally_stable(gains: np.ndarray, i: np.ndarray, j: np.ndarray, count: int) -> bool:
+    """Whether some diagonal scaling D·W·D⁻¹ has a symmetric part with all eigenvalues below 1.
+
+    W has the gains from j to i at the largest slopes. Then units with rising nonlinearities have
+    one equilibrium, which attracts every start. The scaling first balances rows against columns,
+    and then descends on the largest eigenvalues.
+    """
+    from scipy.linalg.lapack import spotrf, spotri
+
+    def factored(scaled: np.ndarray, bound: float) -> np.ndarray | None:
+        """The Cholesky factor of bound·I less the symmetric part, if that is positive definite."""
+        slack = np.zeros((count, count), np.float32, "F")
+        slack[i, j] = half = -scaled / 2
+        slack[j, i] += half
+        slack[np.diag_indices(count)] += bound
+        factor, failed = spotrf(slack, overwrite_a=True, clean=False)
+        return None if failed or not np.isfinite(factor.diagonal()).all() else factor
+
+    scale = np.ones(count)
+    for _ in range(4):
+        squares = (gains * scale[i] / scale[j]) ** 2
+        out, into = (np.bincount(ends, squares, count) + _MARGIN for ends in (j, i))
+        scale *= np.sqrt(np.sqrt(np.sqrt(out / into)))
+    for _ in range(3):
+        scaled = gains * scale[i] / scale[j]
+        if factored(scaled, 1 - _MARGIN) is not None:
+            return True
+        if (factor := factored(scaled, 1.1)) is None:
+            break
+        resolvent = spotri(factor, overwrite_c=True)[0]  # its upper triangle
+        pull = scaled * resolvent[np.minimum(i, j), np.maximum(i, j)]
+        surplus = np.bincount(j, pull, count) - np.bincount(i, pull, count)
+        scale *= np.exp(surplus / (2 * resolvent.diagonal()))
+    return False
