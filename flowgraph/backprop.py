@@ -14,11 +14,12 @@ from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node
 from flowgraph.building.common import set_ports
+from flowgraph.engine import rule
 from flowgraph.errors import NumericalError
 from flowgraph.network import Network
 from flowgraph.program import forward
 from flowgraph.results import Signals
-from flowgraph.running.costs import Cost, scored_nodes
+from flowgraph.running.costs import Cost
 from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.transforms import linearize, transpose
 
@@ -47,7 +48,7 @@ class Backpropagation:
 
     def derivative(self, u: Node, v: Node) -> np.ndarray:
         """y_u·s̄_v for each pattern and step. Its sum is ∂E/∂w for the gain from u to v alone."""
-        return self.signals[u] * self.errors[v]
+        return rule.derivative(self.signals[u], self.errors[v])
 
 
 def backpropagate(
@@ -85,7 +86,7 @@ def _under_cost(
     wiring, data = snapshot.wiring, snapshot.read(x, d, mask, cost)
     if isinstance(data.shape, list):
         raise ValueError("the sequences differ in length: pass one at a time")
-    if (outputs := [wiring.nodes[node] for node in scored_nodes(wiring, cost)]) != net.outputs:
+    if (outputs := [wiring.nodes[node] for node in snapshot.scored(cost)]) != net.outputs:
         set_ports(net := net.copy(), "output", outputs)
 
     def finite(rows: np.ndarray, what: str) -> np.ndarray:

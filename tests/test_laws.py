@@ -1,5 +1,10 @@
 """The laws that hold for every topology."""
 
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import oracle
 import pytest
@@ -8,6 +13,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import flowgraph as fg
+from flowgraph import branches, transforms
+from flowgraph.nonlinearities import NONLINEARITIES
+from flowgraph.running.costs import curvature_along
+from flowgraph.running.snapshot import score
 from flowgraph.testing import datasets, networks, problems
 
 CLOSE = {"rtol": 1e-7, "atol": 1e-7}
@@ -152,3 +161,73 @@ def test_a_linear_network_transposes_as_it_is(net):
 def test_errors_have_the_shape_of_the_signals_for_a_single_pattern(outputs):
     run = fg.backpropagate(fg.layered([2, 2, outputs]), [0.5, 1.0], np.ones(outputs))
     assert run.errors["h1"].shape == run.signals["h1"].shape == ()
+
+
+def _wrong_slope(self, signals):
+    return self.function.slope(signals[self.target])
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken"),
+    [
+        (branches.Slope, "at", _wrong_slope),
+        (branches.Slope, "at", lambda self, signals: 2 * self.function.slope(signals[self.source])),
+        (branches.Cofactor, "at", lambda self, signals: signals[self.factors[0]]),
+        (transforms, "_backward_in_time", lambda branch: branch),
+    ],
+)
+def test_breaking_a_part_of_the_idea_breaks_the_gradient(owner, name, broken, monkeypatch):
+    net = oracle.build("x", "p", ("x", "s", 0.7), ("s", "a", "sin"), ("s", "b", "z"))
+    net.add_product("p", ["a", "b", "s"])
+    x, d = np.array([[0.3], [0.9], [-0.5]]), np.ones((3, 1))
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises((AssertionError, TypeError)):
+        assert_allclose(fg.gradient(net, x, d).vector, oracle.gradient(net, x, d))
+
+
+@pytest.mark.parametrize("name", [n for n, f in NONLINEARITIES.items() if f.slope_at_output])
+def test_the_slope_from_an_output_is_the_slope_from_its_sum(name):
+    net, x = oracle.build("s", "y", ("s", "y", name)), np.arange(-7, 8) / 3.5
+    x = x[np.isfinite(NONLINEARITIES[name](x)) & (x != 0), None]
+    slopes = fg.linearize(net, fg.forward(net, x)).edges["s", "y"]["weight"]
+    assert_allclose(fg.gradient(net, x, 1 + 0 * x, cost="given", inputs=True).inputs[:, 0], slopes)
+
+
+def test_every_gradient_comes_from_the_one_rule(tmp_path):
+    """In a copy of the package with the rule tripled, all the ways to a gradient triple."""
+    shutil.copytree(Path(fg.__file__).parent, tmp_path / "flowgraph")
+    rule = tmp_path / "flowgraph/engine/rule.py"
+    rule.write_text(rule.read_text("utf-8").replace("y * s_bar", "3 * y * s_bar"), "utf-8")
+    script = """if True:
+        import numpy as np, flowgraph as fg
+        net, x = fg.layered([16, 16, 2, 1], "identity"), np.ones((9, 16))
+        result = [*fg.gradient(net, x, x[:, 0]).vector, *fg.gradient(net, x[0], [1]).vector]
+        result += [*fg.derivatives.jacobian(net, x[:1]).ravel()]
+        result += [*fg.backpropagate(net, x, x[:, 0]).derivative("x1", net.sum_of("h1"))]
+    """
+    exec(script, own := {})
+    command = [sys.executable, "-c", script + "\n        print(*result)"]
+    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert_allclose(np.array(printed.split(), float), 3 * np.array(own["result"]), rtol=1e-9)
+
+
+@pytest.mark.parametrize("cost", ["quadratic", "logistic", "softmax"])
+def test_the_curvature_of_a_cost_is_the_derivative_of_its_errors(cost):
+    o, d, mask, u = np.random.default_rng(0).random((4, 6, 3))
+    ahead, behind = (score(cost, o + step * u, d, mask)[1] for step in (1e-5, -1e-5))
+    assert_allclose(curvature_along(cost, o, d, mask, u), (ahead - behind) / 2e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("net", "shape"),
+    [
+        (fg.topologies.fully_recurrent(1, 2, 1), (2_000_000, 1)),
+        (fg.topologies.fully_recurrent(1, 5, 1), (20, 100_000, 1)),
+        (fg.layered([1, 4, 4, 1]), (4_000_000, 1)),
+    ],
+)
+def test_float32_sums_keep_their_accuracy_on_much_data(net, shape):
+    x = np.full(shape, 0.5, "float32")
+    single, double = (fg.compile(net, dtype).gradient(x, -x) for dtype in ("float32", "float64"))
+    assert single.cost == pytest.approx(double.cost, rel=2e-6)
+    assert_allclose(single.vector, double.vector, atol=3e-6 * abs(double.vector).max())

@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowgraph.engine.kernels import start
+from flowgraph.engine.kernels import accumulated, start
 from flowgraph.engine.operation import Call, kernel, vectors
+from flowgraph.engine.rule import derivative
 from flowgraph.simd.jit import REGISTERS
 from flowgraph.simd.trace import (
     Pointer,
@@ -97,7 +98,8 @@ class _Side(NamedTuple):
 
 def _sides(c: Call) -> tuple[_Side, _Side]:
     """In memory the weights form rows, padded to whole vectors. A row belongs to a node at one
-    end of the gains, and its columns to the nodes at the other.
+    end of the gains, and its columns to the nodes at the other. The rule is symmetric, so either
+    may have the y_j.
     """
     op = c.op
     targets = c.slot(op.target).address, op.addend * c.lanes, op.count, op.row_step
@@ -138,7 +140,7 @@ def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value, Value]]
         for column in loop(columns.nodes, span):
             others = columns.signals + columns.step * step + column * lanes
             if lanes == 1:
-                values = [others.load(span) * factor for factor in factors]
+                values = [derivative(others.load(span), factor) for factor in factors]
             else:
                 values = _dot_products(c, own, size, others, span)
             present = first_lanes(columns.nodes - column, span)
@@ -155,7 +157,7 @@ def _dot_products(c: Call, own: Pointer, rows: int, others: Pointer, columns: in
         for column in range(columns):
             across = (others + column * c.lanes + lane).load(vector)
             for value, totals in zip(down, grid):
-                totals[column].value = across.fma(value, totals[column].value)
+                totals[column].value = accumulated(totals[column].value, across, value)
     return [sums([total.value for total in totals]) for totals in grid]
 
 
@@ -181,9 +183,8 @@ def _outer_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:
                 for k in loop(depth):
                     shared = (across + k * across_step).load(width)
                     for r, total in enumerate(totals):
-                        total.value = shared.fma(
-                            down[(row + r) * lanes + k * down_step], total.value
-                        )
+                        own = down[(row + r) * lanes + k * down_step]
+                        total.value = accumulated(total.value, shared, own)
                 for place, total in zip(places, totals):
                     place.store(place.load(width) + total.value)
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
-from flowgraph.branches import Cofactor, Slope
+from flowgraph.branches import Slope
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import Summand, applied, cleared, elementwise, multiplied, sparse
 from flowgraph.engine.layout import IMPULSE, Layout
@@ -16,6 +16,7 @@ from flowgraph.engine.numbered import Given
 from flowgraph.engine.operation import Code
 from flowgraph.engine.ordering import Stage
 from flowgraph.engine.store import Store, shared_runs
+from flowgraph.engine.symbols import formula
 from flowgraph.graph.wiring import Wiring
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.simd.mapping import reference
@@ -103,16 +104,19 @@ class Emitter:
         if edge in wiring.delays:
             return applied, _IDENTITY, source - self.size, ()
         symbol: Any = wiring.varying[edge] or Given(edge)
+        if self.tape and self.tape.delays and not symbol.time_reversed:
+            raise AssertionError("the tape is read from its last step, so gains must be reversed")
+        if isinstance(symbol, Given):
+            return multiplied, _IDENTITY, source, (self.layout.given[symbol.edge],)
+        function, nodes = formula(symbol)
         if isinstance(symbol, Slope) and self.tape:
-            function, s, y = symbol.function, *map(int, (symbol.source, symbol.target))  # type: ignore[arg-type]
-            at_output = getattr(function, "slope_at_output", None)
+            # Where the slope follows from the output too, the sum need not be kept.
+            y: Any = symbol.target
+            at_output = getattr(symbol.function, "slope_at_output", None)
             if at_output and len(self.tape.incoming[y]) == 1 and y not in self._tape_inputs:
                 return multiplied, reference(at_output), source, (slot[y],)
-            return multiplied, reference(function.differentiated().function), source, (slot[s],)
-        if isinstance(symbol, Cofactor):
-            factors: Any = symbol.factors
-            return multiplied, _IDENTITY, source, tuple(slot[node] for node in factors)
-        return multiplied, _IDENTITY, source, (self.layout.given[symbol.edge],)
+        rule = reference(function.function) if function else _IDENTITY
+        return multiplied, rule, source, tuple(slot[node] for node in nodes)
 
     def _runs(self, nodes: Stage) -> list[Stage]:
         """Split nodes, which are in order, into runs whose slots are side by side."""
@@ -161,9 +165,9 @@ class Emitter:
                 # A linear unit, whose output has the slot of its sum.
                 self.partial.update(zip(run, itertools.count(source)))
                 continue
-            (formula, address), table = function, len(self.ops.table)
+            (compiled, address), table = function, len(self.ops.table)
             self.ops.table.extend(factors)
-            self._emit(elementwise, (rule, formula), run, source, len(factors), table, address)
+            self._emit(elementwise, (rule, compiled), run, source, len(factors), table, address)
             if len(run) >= _SHORTEST_FUSED and (self.tape or not factors):
                 self.fuse()
 

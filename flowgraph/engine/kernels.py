@@ -14,6 +14,7 @@ from typing import Any
 
 from flowgraph.engine.layout import ALIVE, Report
 from flowgraph.engine.operation import FIELDS, Call, kernel, run, vectors
+from flowgraph.engine.rule import derivative
 from flowgraph.simd.elementary import Formula
 from flowgraph.simd.mapping import each
 from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, sums, when
@@ -203,6 +204,15 @@ def _scatter(g: Pointer, positions: list[Value], vectors: list[Value]) -> None:
 
 
 def _dot(c: Call, left: Value, right: Value) -> Value:
-    """The products of two slots' values, added up as far as one register."""
+    """y_j·s̄_i for two slots' values, added up as far as one register."""
     (a, b), *rest = zip(*(side.split(min(c.lanes, c.t.vector)) for side in (left, right)))
-    return functools.reduce(lambda total, pair: pair[0].fma(pair[1], total), rest, a * b)
+    return functools.reduce(lambda total, pair: accumulated(total, *pair), rest, derivative(a, b))
+
+
+def accumulated(total: Value, y: Value, s_bar: Value) -> Value:
+    """`total` plus the gradient rule's product. LLVM is told that it may fuse the two steps."""
+    term = derivative(y, s_bar)
+    result = total + term
+    for value in term, result:
+        value.ir.flags.append("contract")
+    return result
