@@ -11,6 +11,7 @@ from flowgraph.analysis.lyapunov import lyapunov
 from flowgraph.analysis.mason import Loop, Mason, Path, mason
 from flowgraph.analysis.proof import Proof, Step, proof
 from flowgraph.analysis.stability import Stability, StableStates, stability, stable_states
+from flowgraph.analysis.systems import state_space
 from flowgraph.analysis.transfer import transfer
 from flowgraph.analysis.verification import Verification, verify_transposition
 
@@ -32,6 +33,7 @@ __all__ = [
     "simulate",
     "stability",
     "stable_states",
+    "state_space",
     "time_constants",
     "transfer",
     "verify_transposition",

@@ -113,7 +113,7 @@ def _refuse_probabilities(wiring: Wiring, logits: list[int], cost: str) -> None:
     if cost == "logistic" and len(last) > 1 and set(last) == {nonlinearity("exp")}:
         raise NetworkError("the outputs end as a softmax does: use the softmax cost")
     if any(squashed) and (cost == "logistic" or all(squashed)):
-        node, function = next(pair for *pair, found in zip(logits, last, squashed) if found)
+        node, function = logits[squashed.index(True)], last[squashed.index(True)]
         raise NetworkError(
             f"output {wiring.nodes[node]!r} comes from the sigmoid {function.name!r}, and the "
             f"{cost} cost would squash it twice: make the output linear"
