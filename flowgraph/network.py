@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from flowgraph import branches
 from flowgraph.branches import BIAS, Attributes, Bounds, Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.graph import insides, links, parameters, summary, weights
+from flowgraph.graph import insides, links, parameters, summary, table, weights
 from flowgraph.graph.builder import Builder
 from flowgraph.graph.parameters import Parameters
 from flowgraph.graph.wiring import ports, read, uncollected
@@ -272,6 +272,33 @@ class Network(Builder):
         check("scale", scale, "0 <= x")
         self.weights = weights.random_weights(read(self)[0], seed, scale)
         self.graph.pop("trained", None)
+
+    # Tables
+
+    def to_edges(self, gradient: Any = None) -> dict[Any, Any]:
+        """The links in the units' own names, as a dict of the columns that `from_edges` takes.
+
+        It has `source`, `target`, `weight` and `delay`, and any other column that some link needs.
+        With a result of `gradient`, it also has ∂E/∂w for each weight, or NaN for a frozen one.
+
+        >>> import flowgraph as fg
+        >>> table = fg.topologies.fully_recurrent(1, 1, 1).to_edges()
+        >>> table["source"], table["target"], table["delay"]
+        (['x1', 'h1', 'h1'], ['h1', 'o1', 'h1'], array([0, 0, 1]))
+        """
+        return table.edges_of(self, gradient)
+
+    def to_units(self) -> dict[Any, Any]:
+        """The inputs and units, as a dict of the columns that `from_edges` takes for `units`."""
+        return table.units_of(self)
+
+    def to_sparse(self, units: Iterable[Node] | None = None) -> Any:
+        """The links as a `scipy.sparse.csr_array`, from a row's unit to a column's.
+
+        An entry is factor × weight, summed over parallel links and delays. The order is that of
+        `units`, by default `to_units()["name"]`.
+        """
+        return table.sparse_of(self, units)
 
     # Display and copying
 

@@ -1,4 +1,4 @@
-"""Ready-made networks. Each is built with `Network`'s own builders.
+"""Ready-made networks. Each is an ordinary `Network`.
 
 Inputs are named x1, x2, ..., hidden units h1, h2, ... and output units o1, o2, .... In place of
 the number of inputs or of outputs, give a list of names or a data frame's columns. Hidden units
@@ -7,15 +7,21 @@ use `function` and output units `output`. Weights are drawn from `seed` and scal
 
 import itertools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import networkx as nx
 
-from flowgraph.branches import BIAS, Node
+from flowgraph.branches import Node
 from flowgraph.building.common import Function, Ports, check_links, counts, randomized, unconnected
-from flowgraph.errors import NetworkError, NotFoundError
+from flowgraph.building.tables import sources as tables
+from flowgraph.building.tables.assembly import build
+from flowgraph.building.tables.units import Settings
+from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 
-__all__ = ["from_networkx", "fully_connected", "fully_recurrent", "layered"]
+__all__ = ["from_edges", "from_networkx", "fully_connected", "fully_recurrent", "layered"]
+
+_GRAPH_KEYS = "seed", "draws", "trained", "transposed"  # these have a meaning in a network
 
 
 def layered(
@@ -93,20 +99,75 @@ def fully_recurrent(
     return randomized(net, seed)
 
 
+def from_edges(
+    edges: Any,
+    inputs: Iterable[Node],
+    outputs: Iterable[Node],
+    function: Function = "tanh",
+    *,
+    units: Any = None,
+    output: Function = "identity",
+    delay: int = 0,
+    dt: float | None = None,
+    train_tau: bool = False,
+    seed: int = 0,
+) -> Network:
+    """Make a link of each row of a table, and a unit of each name in it that is not an input.
+
+    Weights and biases that are not given are drawn from `seed`, but if every weight is given, the
+    biases are 0. `Network.to_edges` and `Network.to_units` give the tables back.
+
+    Parameters
+    ----------
+    edges : data frame, dict of columns, list of dicts, or matrix
+        The columns `source` and `target`, and any of `weight`, `factor`, `delay`, `function`,
+        `tie`, `trainable`, `lower`, `upper`, `bounds` and `directed`. A link adds factor × weight ×
+        function(source, `delay` steps ago) into its target's sum. Other columns are kept as
+        attributes. In a sparse or dense matrix, entry (i, j) is the weight from unit i to unit j.
+    units : data frame, dict of columns or list of dicts, optional
+        The column `name`, or a frame's index, and any of `function`, `bias`, `trainable`, `tau`,
+        `initial` and `tie`. Other columns, and all cells of an input, are kept as attributes.
+    function, output : str or Nonlinearity
+        For the hidden and the output units that have no `function` of their own.
+    delay : int
+        The steps that a link on a loop takes, unless it has its own. With 0, loops settle.
+    dt : float, optional
+        The length of a step. A unit then follows tau·dy/dt = S(s) - y, starting from `initial`.
+    train_tau : bool
+        Whether the time constants train.
+
+    Examples
+    --------
+    >>> import flowgraph as fg
+    >>> table = {"source": ["x", "h", "x"], "target": ["h", "y", "y"], "weight": [2, 3, -1]}
+    >>> fg.forward(from_edges(table, ["x"], ["y"], "identity"), [[1.0]]).outputs
+    array([[5.]])
+    """
+    settings = Settings(inputs, outputs, function, output, delay, dt, train_tau, seed)
+    return build(*tables.of_edges(edges, units), settings, {})
+
+
 def from_networkx(
-    graph: nx.DiGraph,
+    graph: nx.Graph,
     inputs: Iterable[Node],
     outputs: Iterable[Node],
     function: Function = "tanh",
     *,
     output: Function = "identity",
     delay: int = 0,
+    dt: float | None = None,
+    train_tau: bool = False,
+    weight: str = "weight",
     seed: int = 0,
 ) -> Network:
-    """Make a unit of each node of a directed graph that is not an input, and a link of each edge.
+    """Make a unit of each node of a graph that is not an input, and a link of each edge.
 
-    Links that lie on a loop take `delay` steps, so by default loops settle to a fixed point.
-    An edge's `weight` and `delay` and a node's `function` and `bias` are used where present.
+    This is `from_edges`, with the attributes of edges and nodes for columns. Parallel edges stay
+    apart, and an undirected edge is a link each way with one weight. `weight` names the attribute
+    that holds the weights.
+
+    If the inputs and outputs are given as numbers where the graph has text, or by the nodes'
+    `label` or `name`, then all units are named in that way.
 
     Examples
     --------
@@ -114,30 +175,7 @@ def from_networkx(
     >>> net.sequential, len(net.weights)
     (True, 5)
     """
-    if not isinstance(graph, nx.DiGraph):
-        raise NetworkError("from_networkx needs a directed networkx graph: try graph.to_directed()")
-    inputs, outputs = list(inputs), list(outputs)
-    for node in inputs + outputs:
-        if node not in graph:
-            raise NotFoundError(f"{node!r} is named as an input or output, but is not in the graph")
-    net, given, last = Network(), set(inputs), set(outputs)
-    for node in inputs:
-        net.add_input(node)
-    for node, own in graph.nodes.data("function"):
-        if node not in given:
-            net.add_unit(node, own or (output if node in last else function))
-    for node in outputs:
-        net.add_output(node)
-
-    loop = {n: k for k, nodes in enumerate(nx.strongly_connected_components(graph)) for n in nodes}
-    kept: list[tuple[Node, Node, float | None]]
-    kept = [(BIAS, n, bias) for n, bias in graph.nodes.data("bias") if n not in given]
-    for u, v, link in graph.edges.data():
-        steps = link.get("delay", delay if loop[u] == loop[v] else 0)
-        net.connect(u, v, 0.0, delay=steps)
-        kept.append(((u, "delay", steps) if steps else u, v, link.get("weight")))
-    randomized(net, seed)
-    for u, v, weight in kept:
-        if weight is not None:
-            net.set_weight(u, net.sum_of(v), weight)
-    return net
+    settings = Settings(inputs, outputs, function, output, delay, dt, train_tau, seed)
+    links, units = tables.of_graph(graph, weight)
+    kept = {f"{key}_" if key in _GRAPH_KEYS else key: value for key, value in graph.graph.items()}
+    return build(links, units, settings, kept)

@@ -1,0 +1,155 @@
+"""The links of a table, as branches.
+
+A link costs one branch. What else it needs, it shares with other links:
+
+- `(unit, "delay", k)` is the unit's value k steps ago.
+- `(unit, "copy", n)` is a function of that, or a copy that keeps parallel links apart.
+- `(unit, "times", n)` is that times a weight, for links that each have a factor of their own.
+- `(unit, "total", n)` is the same from the other end: it sums factors times sources for the unit.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from flowgraph.building.tables.cells import Table
+from flowgraph.building.tables.draft import Draft, fixed
+from flowgraph.building.tables.names import Names
+from flowgraph.building.tables.weights import Weights
+from flowgraph.errors import NetworkError
+from flowgraph.network import MAX_DELAY
+
+MAX_DELAY_NODES = 20_000_000
+
+
+def both_ways(links: Table, named: Names, weights: Weights) -> tuple[np.ndarray, Weights]:
+    """Add to `named` the way back of each link that is not directed, tied to the way there.
+
+    The result has the row of each link, and its weight.
+    """
+    back = np.flatnonzero(~links.flags("directed", True) & (named.sources != named.targets))
+    untied = back[weights.tie[back] < 0]
+    weights.tie[untied] = len(weights.ties) + np.arange(len(untied))
+    ends = zip(named.sources[untied].tolist(), named.targets[untied].tolist(), untied.tolist())
+    weights.ties += [(named.names[u], named.names[v], row) for u, v, row in ends]
+    named.sources, named.targets = (
+        np.append(named.sources, named.targets[back]),
+        np.append(named.targets, named.sources[back]),
+    )
+    rows = np.append(np.arange(links.count), back)
+    return rows, weights.select(rows) if len(back) else weights
+
+
+def delays_of(links: Table, rows: np.ndarray, named: Names, delay: int) -> np.ndarray:
+    """Each link's own delay, or else `delay` if it lies on a loop."""
+    given = links.numbers("delay")
+    for row in np.flatnonzero((given < 0) | (given > MAX_DELAY) | (given > np.floor(given)))[:1]:
+        links.refuse(row, f"has delay={given[row]:g}: use a whole number from 0 to {MAX_DELAY:,}")
+    steps, missing = given[rows], np.isnan(given)[rows]
+    if delay and missing.any():
+        from scipy.sparse import coo_array
+        from scipy.sparse.csgraph import connected_components
+
+        ends, size = (named.sources, named.targets), len(named.names)
+        matrix = coo_array((np.ones(len(rows)), ends), (size, size))
+        _, loop = connected_components(matrix, connection="strong")
+        steps[missing & (loop[named.sources] == loop[named.targets])] = delay
+    return np.nan_to_num(steps).astype(int)
+
+
+def _groups(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row of each distinct pair of these two columns, and each row's pair."""
+    key = columns[0] * (columns[1].max(initial=0) + 1) + columns[1]
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    return first, group
+
+
+def delayed(draft: Draft, owners: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Lay the delay lines, and give the node that each link starts at."""
+    rows = np.flatnonzero(steps)
+    longest = np.zeros(len(draft.names), int)
+    np.maximum.at(longest, owners[rows], steps[rows])
+    if (count := longest.sum()) > MAX_DELAY_NODES:
+        raise NetworkError(
+            f"the delays need {count:,} nodes, over the limit of {MAX_DELAY_NODES:,}: shorten them"
+        )
+    first, group = _groups(owners[rows], steps[rows])
+    lines: dict[int, list[int]] = {}
+    taps, earlier = np.zeros(len(first), int), []
+    for k in np.argsort(first).tolist():
+        owner, delay = int(owners[rows[first[k]]]), int(steps[rows[first[k]]])
+        line = lines.setdefault(owner, [owner])
+        while len(line) <= delay:
+            earlier.append(line[-1])
+            draft.names.append((draft.names[owner], "delay", len(line)))
+            line.append(len(draft.names) - 1)
+        taps[k] = line[delay]
+    later = np.arange(len(longest), len(draft.names))
+    draft.join(earlier, later, [{"delay": 1, "initial": 0.0} for _ in earlier])
+    starts = owners.copy()
+    starts[rows] = taps[group]
+    return starts
+
+
+def through_functions(
+    draft: Draft, links: Table, rows: np.ndarray, starts: np.ndarray, owners: np.ndarray
+) -> np.ndarray:
+    codes, functions = links.functions(blank=True)
+    bent = np.flatnonzero((codes := codes[rows]) >= 0)
+    first, group = _groups(starts[bent], codes[bent])
+    copies = draft.helpers(owners[bent[first]], "copy")
+    branches = [{"function": functions[code]} for code in codes[bent[first]].tolist()]
+    draft.join(starts[bent[first]], copies, branches)
+    starts[bent] = copies[group]
+    return starts
+
+
+def weighted(
+    draft: Draft,
+    starts: np.ndarray,
+    sums: np.ndarray,
+    sources: np.ndarray,
+    targets: np.ndarray,
+    weights: Weights,
+    factors: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    """The ends and the attributes of each link's own branch.
+
+    That of a link with a factor holds the factor. Its weight is on a branch that it shares with
+    the others of its tie and source, or of its tie and target, whichever makes fewer.
+    """
+    rows = np.flatnonzero(factors != 1)
+    if not len(rows):
+        return starts, sums, weights.gains()
+    tie = weights.leaders[rows]
+    sides = [_groups(tie, ends[rows]) for ends in (starts, sums)]
+    counts = [np.bincount(tie[first], minlength=len(factors)) for first, _ in sides]
+    early = (counts[0] < counts[1])[tie]
+    for (first, group), chosen, before in zip(sides, (early, ~early), (True, False)):
+        used = chosen[first]
+        shared, ends = rows[first[used]], starts if before else sums
+        nodes = draft.helpers(
+            (sources if before else targets)[shared], "times" if before else "total"
+        )
+        pair = (ends[shared], nodes) if before else (nodes, ends[shared])
+        draft.join(pair[0], pair[1], weights.select(shared).gains())
+        ends[rows[chosen]] = nodes[(np.cumsum(used) - 1)[group[chosen]]]
+    branches, plain = np.empty(len(factors), object), np.flatnonzero(factors == 1)
+    branches[rows], branches[plain] = fixed(factors[rows]), weights.select(plain).gains()
+    return starts, sums, branches.tolist()
+
+
+def apart(draft: Draft, starts: np.ndarray, ends: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """A pair of nodes takes one branch, so the nth parallel link starts at the nth copy."""
+    key = starts * len(draft.names) + ends
+    order = np.argsort(key, kind="stable")
+    places = np.arange(len(key))
+    rank = places - np.maximum.accumulate(np.where(np.diff(key[order], prepend=-1), places, 0))
+    rows = order[rank > 0]
+    first, group = _groups(starts[rows], rank[rank > 0])
+    copies = draft.helpers(owners[rows[first]], "copy")
+    draft.join(starts[rows[first]], copies, fixed(np.ones(len(first))))
+    starts[rows] = copies[group]
+    return starts
