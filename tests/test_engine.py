@@ -310,6 +310,7 @@ def test_ctrl_c_in_a_function_that_is_called_back_is_not_lost_and_lets_python_ex
     script = """
 import math, os, signal, numpy as np, flowgraph as fg
 def interrupt(s, calls=[]):
+    s = float(str(s))
     if not calls:
         calls.append(os.kill(os.getpid(), signal.SIGINT))
     return s

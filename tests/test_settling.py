@@ -187,8 +187,8 @@ def backward_euler(starts, terms, h):
                 net.add_nonlinear(part[1], node, part[0])
             else:
                 net.add_gain(part, node, 1.0, trainable=False)
-        net.add_product(k, factors)
-        net.add_gain(k, (name, "rate"), factor)
+        net.add_product(("term", k), factors)
+        net.add_gain(("term", k), (name, "rate"), factor)
     return net
 
 
@@ -214,13 +214,16 @@ def van_der_pol(*square):
         (van_der_pol(("square", "x")), 0.01),
         (({"y": 1.0}, [("y", -1e8, ("cube", "y"))]), 1),
         (({"y": 1.0}, [("y", -1e8, "y", "y", "y")]), 1),
+        (({"y": 0.1}, [("y", 50, "y"), ("y", -50, ("square", "y"))]), 0.1),
+        (({"y": 2.0}, [("y", -1e3, ("log", "y"))]), 0.1),
+        (({"y": 2.0}, [("y", -1e4, ("log", "y"))]), 0.1),
         (({"a": 1.0, "b": 2.0}, [("a", -1e7, ("tanh", "a")), ("a", 1e7, ("tanh", "b")),
                                  ("b", -1, ("tanh", "a"))]), 0.1),
     ],
 )  # fmt: skip
 def test_backward_euler_of_a_stiff_system(system, h):
     (starts, terms), names = system, list(system[0])
-    functions = {"square": np.square, "cube": lambda y: y**3, "tanh": np.tanh}
+    functions = {"square": np.square, "cube": lambda y: y**3, "tanh": np.tanh, "log": np.log}
 
     def rates(y):
         at, total = dict(zip(names, y)), dict.fromkeys(names, 0.0)
@@ -239,7 +242,7 @@ def test_backward_euler_of_a_stiff_system(system, h):
                 lambda y, a=last, t=step: a + t * rates(y) - y, y, xtol=1e-13, full_output=1
             )[0]
         assert_allclose(got, y, rtol=1e-6, atol=1e-10)
-    g, edge = fg.gradient(net, None, 0 * outputs), (0, (terms[0][0], "rate"))
+    g, edge = fg.gradient(net, None, 0 * outputs), (("term", 0), (terms[0][0], "rate"))
     costs = []
     for factor in 1.0001, 0.9999:
         net.edges[edge]["weight"] = terms[0][1] * factor
@@ -264,3 +267,23 @@ def test_a_weight_that_is_a_function_does_not_lag():
     assert lagging(net) == ["y"]
     courses = (fg.forward(continuous_time(n, 0.1), np.ones(9)).outputs for n in (net, plain))
     assert_allclose(*courses)
+
+
+def test_stability_agrees_on_loops_that_have_no_dynamics():
+    """The plain node alone runs away, unless the nonlinear branch holds it."""
+    net = build("y", "y", ("y", "y", 2), ("y", "u", "tanh"), ("u", "y", -5))
+    root = brentq(lambda y: 0.1 + y - 5 * np.tanh(y), -1, 1)
+    assert fg.forward(net, [0.1]).outputs == pytest.approx(root)
+    assert fg.backpropagate(net, [[0.1]], [[0]]).errors["y"] == pytest.approx(
+        fg.gradient(net, [[0.1]], [[0]], inputs=True).inputs[0]
+    )
+    assert fg.analysis.stability(net, [[0.1]])
+    net.edges["u", "y"]["weight"] = -0.5
+    with pytest.raises(fg.ConvergenceError):
+        fg.forward(net, [0.1])
+    assert not fg.analysis.stability(net, [[0.1]])
+
+
+def test_stiff_units_that_diverge_are_refused():
+    with pytest.raises(fg.ConvergenceError):
+        fg.forward(units([[50, 1], [1, 50]], "relu"), [1, 2])

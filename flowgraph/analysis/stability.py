@@ -96,7 +96,8 @@ def stability(
 
     T holds the time constants, and F the gains from the lagging nodes to their drives in the
     linearized network. A backpropagation network has Fᵀ, and so the same eigenvalues. Plain nodes
-    have no lag, and no eigenvalues. If a loop of them runs away, the eigenvalues are infinite.
+    have no lag, and no eigenvalues. Where a loop of them is not stable with the units held, the
+    eigenvalues are -∞ if `forward` solves it all the same, and otherwise +∞.
 
     A network with delays must be linear, and takes no other argument. Its eigenvalues are its
     poles, one for each number of its state, including any that cancel in H(z).
@@ -266,15 +267,14 @@ class _Dynamics:
         return Stability(self.nodes, roots)
 
     def _running_away(self, x: np.ndarray, y: np.ndarray) -> Stability:
-        """Plain nodes have no lag, so where they are not stable, their mode is infinitely fast."""
+        """Where plain nodes are not stable by themselves, nothing lags: the loop is an equation."""
         roots = np.full((len(x), max(1, len(self.nodes))), -math.inf, complex)
         for k, row in enumerate(roots):
-            try:
-                self.imbalance(*((x, y) if self.wiring.varying else (x[k, None], y[k, None])))
-            except ConvergenceError:
+            one = slice(None) if self.wiring.varying else slice(k, k + 1)
+            if _settles(self.opened, np.hstack([x, y])[one]):
+                row[: len(self.nodes)] = self.stability(x[one], y[one]).eigenvalues[0]
+            elif not _settles(self.net, x[one]):
                 row[:] = math.inf
-            else:
-                row[: len(self.nodes)] = self.stability(x[k, None], y[k, None]).eigenvalues[0]
         return Stability(self.nodes, roots)
 
     def fixed_points(self, x: np.ndarray) -> np.ndarray:
@@ -297,6 +297,8 @@ class _Dynamics:
         rest = np.zeros(len(self.nodes))
         try:
             found = root(lambda y: self.imbalance(x, y[None])[0], rest, tol=1e-13)
+        except ConvergenceError:
+            return rest[None]  # plain nodes run away wherever the units are
         except NumericalError:
             return None
         return found.x[None] if abs(found.fun).max() <= _AT_REST else None
@@ -319,6 +321,14 @@ class _Dynamics:
             if not len(moving := moving[~arrived[moving]]):
                 break
         return y, arrived
+
+
+def _settles(net: Network, x: np.ndarray) -> bool:
+    try:
+        forward(net, x)
+    except ConvergenceError:
+        return False
+    return True
 
 
 def _starts(net: Network, nodes: list[Node], starts: int | ArrayLike, seed: int) -> np.ndarray:

@@ -29,7 +29,9 @@ SLOPES = {
 }
 """The least and the largest slope of the built-in nonlinearities that have them."""
 
-_STIFF = 1e3  # Σ|w| into one node; explicit steps must be shorter than its inverse
+# Explicit steps must be shorter than 1/Σ|w| into a node, and implicit ones take a matrix of the
+# states. So above each of these sums, implicit steps pay for so many states.
+_STIFF = {30: 8, 1000: 200}
 _MOST_UNITS = 1500  # for the test that takes a dense matrix
 _LONGEST_PATH = 8  # branches from one unit to the next
 _POWERS = 32
@@ -40,7 +42,7 @@ class Regime(NamedTuple):
     """What its weights say about all the loops of a network."""
 
     unique: bool = False  # each has one fixed point, and reaches it from any start
-    stiff: bool = False
+    stiff: int = 0  # the most states for which implicit steps cost less than explicit ones
 
 
 def slopes(function: Nonlinearity) -> tuple[float, float] | None:
@@ -63,8 +65,9 @@ class Bounds:
         for edge, gain in gains.varying.items():
             steepest[edge] = abs(gain).max(initial=0)
         with np.errstate(all="ignore"):
-            stiff = np.bincount(self._ends, abs(steepest[self._edges])).max() > _STIFF
-            return Regime(all(loop.unique(steepest) for loop in self._loops), bool(stiff))
+            strongest = np.bincount(self._ends, abs(steepest[self._edges])).max()
+            stiff = max(states * int(strongest > least) for least, states in _STIFF.items())
+            return Regime(all(loop.unique(steepest) for loop in self._loops), stiff)
 
 
 class _Loop:

@@ -161,8 +161,9 @@ class Explicit(Sweeps):
         """Take y from its start to the fixed point, and return each lane's fault."""
         hard = resting = lanes
         if not direct:
-            settled, resting = self.follow(lanes, gain)
+            settled, slow = self.follow(lanes, gain)
             hard = lanes & ~settled
+            resting = slow | (hard & self.precise(self.zero + 1))  # rounding may keep it moving
         fault = Variable(self.zero)
         with when(hard.any()):
             if forward:

@@ -10,6 +10,7 @@ import math
 
 from flowgraph.engine.kernels import Largest
 from flowgraph.engine.newton import Newton, Shares
+from flowgraph.engine.operation import Call
 from flowgraph.engine.sweeps import DECAY, SLOW, TRIES, Fault, Progress
 from flowgraph.simd.trace import Value, Variable, integer, loop, repeat, when
 
@@ -19,6 +20,8 @@ class Role(enum.IntFlag):
 
     LAGS = 1
     FED = 2  # a plain node that takes a signal from outside the loop
+    UNKNOWN = 4  # a plain node on a plain cycle
+    JUNCTION = 8  # any other plain node; no state gives it a start
 
 
 class _Way(enum.IntEnum):
@@ -26,7 +29,7 @@ class _Way(enum.IntEnum):
 
     DYNAMICS = 0
     EQUATION = 1  # Newton's method on all states, from what enters the loop
-    RELAXED = 2  # the dynamics, with a lag at the plain nodes that are fed
+    RELAXED = 2  # the dynamics of the equations as written: only the nodes that are fed lag
 
 
 # The Rosenbrock method RODAS3, which has order 3 with algebraic states too. For each stage: where
@@ -38,13 +41,18 @@ _JUMP = 0.6  # the most that F may change in a step, as a share of itself or of 
 
 
 class Implicit(Newton):
+    def __init__(self, c: Call, linear: bool) -> None:
+        super().__init__(c, linear)
+        for k in loop(self.n):
+            self.put(self.start + k * self.lanes, self.zero, self.has(k, Role.JUNCTION))
+
     def has(self, k: Value, role: Value | int) -> Value:
         return (self.op.table[k] & role) > 0
 
-    def any_has(self, role: Role, wanted: bool = True) -> Value:
+    def any_has(self, role: Role) -> Value:
         found = Variable(integer(0) > 0)
         for k in loop(self.n):
-            found.value |= self.has(k, role) if wanted else ~self.has(k, role)
+            found.value |= self.has(k, role)
         return found.value
 
     def shares(self, role: Value | int, time: Value) -> Shares:
@@ -132,33 +140,34 @@ class Implicit(Newton):
         return done.value
 
     def judge(self, lanes: Value, forward: bool) -> tuple[Value, Value]:
-        """After Newton's method: each lane's fault, and whether its plain nodes run away."""
+        """After Newton's method: each lane's fault, and whether the loop runs away at once.
+
+        Where the plain nodes are not stable by themselves, or nothing lags, there are no dynamics.
+        Then only a determinant that is not positive is refused: no lags could make that stable.
+        """
         size = self.largest(self.y)
         noise = self.solve(self.vectors[0], lambda k: self.at(self.y, k) * self.disturbance(k))
         exact = noise * self.eps <= self.tolerance * size.at_least(1.0)
         fault = exact.where(self.zero, Fault.ROUNDING)
         if not forward:  # the backpropagation network has the same eigenvalues
             return fault, lanes & ~lanes
-        held = Variable(lanes)
-        with when(self.any_has(Role.LAGS, False)):
-            held.value = self.factor(self.shares(Role.LAGS, self.zero))
-        stable = Variable(lanes & held.value)
+        stable, dynamic = Variable(lanes & self.positive.value), Variable(lanes & ~lanes)
         with when(self.any_has(Role.LAGS)):
-            stable.value = self.decays(stable.value)
-        return stable.value.where(fault, Fault.UNSTABLE), lanes & ~held.value
+            dynamic.value = lanes & self.factor(self.shares(Role.LAGS, self.zero))
+            stable.value &= self.decays(stable.value & dynamic.value) | ~dynamic.value
+        return stable.value.where(fault, Fault.UNSTABLE), lanes & ~stable.value & ~dynamic.value
 
     def begin(self, lanes: Value, role: Value, equation: Value) -> Value:
         """Start y, and bring the other states in line. Returns the lanes where that worked."""
         self.copy(self.y, self.start, lanes)
         self.sweep()
         for k in loop(self.n):
-            y, guessed = self.y + k * self.lanes, ~self.has(k, role)
+            y, guessed = self.y + k * self.lanes, ~self.has(k, Role.LAGS)
             self.put(y, self.at(self.f, k), lanes & guessed & self.get(y).equals(0))
         ok = Variable(lanes)
-        with when(self.any_has(Role.LAGS, False)):
+        with when(self.any_has(Role.UNKNOWN | Role.JUNCTION)):
             shares = self.shares(equation.where(integer(Role.FED), role), self.zero)
-            solved = self.newton(lanes, shares)
-            ok.value = lanes & ((solved & self.factor(shares)) | equation)
+            ok.value = lanes & ((self.newton(lanes, shares) & self.positive.value) | equation)
         return ok.value
 
     def settle(self, lanes: Value, forward: bool) -> Value:
@@ -179,13 +188,11 @@ class Implicit(Newton):
         if self.linear:
             finish(lanes, integer(1) > 0)
         else:
-            plain, waiting = self.any_has(Role.LAGS, False), Variable(lanes)
+            plain, waiting = self.any_has(Role.UNKNOWN), Variable(lanes)
             way = Variable(self.any_has(Role.LAGS).where(integer(_Way.DYNAMICS), _Way.EQUATION))
             for _ in repeat(lambda: waiting.value.any() & (way.value <= _Way.RELAXED)):
                 equation = way.value.equals(_Way.EQUATION)
-                role = way.value.equals(_Way.RELAXED).where(
-                    integer(Role.LAGS | Role.FED), Role.LAGS
-                )
+                role = way.value.equals(_Way.RELAXED).where(integer(Role.FED), Role.LAGS)
                 moving = Variable(self.begin(waiting.value, role, equation))
                 waiting.value &= ~moving.value
                 h, slow = Variable(self.zero + 0.01), Variable(self.zero + SLOW)

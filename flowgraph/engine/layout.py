@@ -52,7 +52,7 @@ ROOM_PER_STATE = 8  # and for implicit steps, two matrices
 MAX_UNKNOWNS = 1000
 """The most states of a loop whose plain nodes are solved for. In a larger one they lag."""
 
-_MOST_STIFF = 200  # states; for more, even very short explicit steps cost less than a matrix
+_FEW_STATES = 64  # whose matrix costs little
 
 
 class Layout:
@@ -163,12 +163,15 @@ class Layout:
         found, regime, before = self.found, self._regime, self._wiring.before
         unknowns = found.unknowns.intersection(nodes)
         states = self._wiring.lagging.intersection(nodes) | unknowns
+        implicit = len(states) <= (MAX_UNKNOWNS if unknowns else regime.stiff)
+        # A large gain magnifies the error of a state, so what it feeds is best solved for too.
+        if implicit and len(more := states.union(found.junctions(nodes))) <= _FEW_STATES:
+            states = more
         rest = sorted(set(nodes) - states)
         number = {node: k for k, node in enumerate(rest)}
         links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
         stages, _ = levels(len(rest), [u for u, _ in links], [v for _, v in links])
         first, *others = self._swept(sorted(states), [sorted(rest[k] for k in s) for s in stages])
-        implicit = len(states) <= (MAX_UNKNOWNS if unknowns else _MOST_STIFF * regime.stiff)
         kind = found.linear(nodes), regime.unique or found.direct(nodes), implicit
         return Loop(nodes, first, others, self._blocks(first, others), *kind)
 

@@ -18,7 +18,7 @@ class Loops:
     """What follows from a wiring alone, and so is shared by all of its plans."""
 
     def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
+        self._wiring, self._ports = wiring, {*wiring.inputs, *wiring.outputs}
         self.levels = levels(len(wiring.nodes), *wiring.instantaneous)
         self.members = [nodes for level in self.levels[1] for nodes in level]
 
@@ -39,15 +39,15 @@ class Loops:
 
         The rest only pass a signal on, so putting a gain into a branch changes no equation.
         """
-        wiring, ports = self._wiring, {*self._wiring.inputs, *self._wiring.outputs}
+        wiring = self._wiring
         plain = {node for nodes in self.members for node in nodes} - wiring.lagging
         before = {node: [u for u in wiring.before[node] if u in plain] for node in sorted(plain)}
-
-        def junction(node: int) -> bool:
-            return node in ports or len(wiring.incoming[node]) + len(wiring.outgoing[node]) > 2
-
         cycles = (nodes for nodes in components(before) if is_loop(nodes, before))
-        return {node for nodes in cycles for node in [*filter(junction, nodes)] or nodes[:1]}
+        return {node for nodes in cycles for node in self.junctions(nodes) or nodes[:1]}
+
+    def junctions(self, nodes: list[int]) -> list[int]:
+        wiring, ports = self._wiring, self._ports
+        return [n for n in nodes if n in ports or len(wiring.incoming[n] + wiring.outgoing[n]) > 2]
 
     @cached_property
     def starts(self) -> list[int]:

@@ -27,6 +27,7 @@ class Newton(Sweeps):
         self.point, self.base, self.pivots, *self.vectors, self.jacobian = self.room(
             ROOM_PER_STATE + 1
         )
+        self.positive = Variable(self.zero > 0)  # the determinant, in Newton's last step
         self.factors = self.jacobian + self.n * self.n * self.lanes
 
     def entry(self, matrix: Pointer, row: Value, column: Value) -> Pointer:
@@ -128,7 +129,7 @@ class Newton(Sweeps):
         for _ in repeat(lambda: active.value.any() & (count.value < _ITERATIONS)):
             with when(count.value < (1 if self.linear else _ITERATIONS)):
                 self.differentiate(lanes)
-                self.factor(shares)
+                self.positive.value = self.factor(shares)
             self.sweep()
             length, count.value = self.solve(step, imbalance), count.value + 1
             small = length <= self.tolerance * self.largest(self.y)

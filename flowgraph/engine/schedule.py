@@ -118,10 +118,11 @@ class Scheduler(Emitter):
 
     def _role(self, state: int, outer: list[int]) -> Role:
         wiring = self.wiring
-        if state not in self.layout.found.unknowns:
+        if state in wiring.lagging:
             return Role.LAGS
+        role = Role.UNKNOWN if state in self.layout.found.unknowns else Role.JUNCTION
         fed = state in self._inputs or any(wiring.sources[e] not in wiring.biases for e in outer)
-        return Role.FED if fed else Role(0)
+        return role | Role.FED if fed else role
 
     def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:
         """The sweep again, but with each block of states updated as soon as it is computed.

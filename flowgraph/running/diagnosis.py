@@ -10,6 +10,9 @@ import numpy as np
 from flowgraph.data.arrays import Data
 from flowgraph.errors import NumericalError
 from flowgraph.graph.wiring import Wiring
+from flowgraph.nonlinearities import Nonlinearity
+
+_REMEDY = "change the data or the weights so that it stays finite"
 
 
 def explain(
@@ -21,19 +24,27 @@ def explain(
 ) -> NoReturn:
     """`order` has the nodes as they are computed, and `vector` is the gradient, if there is one."""
     size = max(1, 1_000_000 // (len(order) * data.steps))
+    column_of = {node: k for k, node in enumerate(order)}
     for part in data.batches(size):
         signals = observe(part.compact(), order)
         for row, column in np.argwhere(~np.isfinite(signals))[:1]:
             node, value = order[column], dict(zip(order, signals[row]))
             causes = [
-                f", after {wiring.functions[edge].name}({value[wiring.sources[edge]]})"
+                _after(wiring.functions[edge], value[wiring.sources[edge]])
                 for edge in wiring.incoming[node]
                 if edge in wiring.functions
             ]
             raise NumericalError(
                 f"node {wiring.nodes[node]!r} is {value[node]} for {data.place(part.rows[row])}"
-                f"{''.join(causes[:1])}: change the data or the weights so that it stays finite"
+                f"{''.join(causes[:1])}: {_REMEDY}"
             )
+        for edge, function in wiring.functions.items() if vector is not None else ():
+            slopes = function.slope(s := signals[:, column_of[wiring.sources[edge]]])
+            for row in np.flatnonzero(~np.isfinite(slopes))[:1]:
+                raise NumericalError(
+                    f"the slope {function.name}'({s[row]}) into node {wiring.edge(edge)[1]!r} is "
+                    f"{slopes[row]} for {data.place(part.rows[row])}: {_REMEDY}"
+                )
     what = "the cost or a derivative"
     if vector is not None and np.isnan(vector).any():
         u, v = wiring.edge(wiring.free_edges[np.isnan(vector).argmax()])
@@ -42,3 +53,12 @@ def explain(
         f"{what} is NaN although the signals are finite: check the slopes of the "
         "nonlinearities, and the scale of the data and the weights"
     )
+
+
+def _after(function: Nonlinearity, s: float) -> str:
+    """The call that went wrong, with the reason if the user's function raises one."""
+    try:
+        function(s)
+    except NumericalError as error:
+        return f", after {function.name}({s}), since {error}"
+    return f", after {function.name}({s})"

@@ -50,7 +50,7 @@ def shared_plans(key: Hashable) -> dict[Any, Plan]:
 
 @functools.cache
 def _engine() -> Any:
-    """numba takes long to import, so it waits for the first run."""
+    """LLVM takes long to load, so it waits for the first run."""
     from flowgraph.engine import execute
 
     return execute
