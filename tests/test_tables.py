@@ -238,6 +238,7 @@ def test_a_network_built_in_code_has_a_table_too(tmp_path):
             r"row 2 of the units \('y'\) has a blank bias",
         ),
         (TABLE, {"units": {"name": list("xhy"), "tau": 1}}, "give dt"),
+        (TABLE.assign(initial=1), {}, "give it to the units"),
         (TABLE, {"dt": 1}, "no column 'tau'"),
         (TABLE[:1], {}, "'y' is named as an input or output"),
         ({"source": ["x", "x"], "target": ["y"]}, {}, "'target' of the links has 1 rows"),

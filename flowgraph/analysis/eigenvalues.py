@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 _DOUBT = 1e-11  # the bound on a root's relative error, past which the roots are polished
-_MAX_POLISHED = 64  # rows; the exact polynomial of a full matrix takes their fourth power in work
+_MAX_WORK = 600_000  # products for the exact polynomial: a direct form of order 66, or 27 full rows
 _SWEEPS = 200
 
 
@@ -26,7 +26,7 @@ def eigenvalues(matrix: np.ndarray) -> np.ndarray:
 def _of_loop(matrix: np.ndarray) -> np.ndarray:
     from scipy.linalg import eig, matrix_balance
 
-    if len(matrix) > _MAX_POLISHED:
+    if np.count_nonzero(matrix) * matrix.size > _MAX_WORK:
         return np.linalg.eigvals(matrix)
     with np.errstate(invalid="ignore"):  # scipy casts the scales to integers, and drops the result
         balanced = matrix_balance(matrix, permute=False)[0]

@@ -10,11 +10,10 @@ from typing import Any
 def labels(values: Any) -> list[Any] | None:
     """The columns of a data frame or an xarray, or of the first in a list."""
     first = values[0] if isinstance(values, list | tuple) and values else values
-    if hasattr(first, "dims"):
+    if hasattr(type(first), "dims"):
         index = first.indexes.get(first.dims[-1]) if first.dims else None
         return None if index is None else list(index)
-    found = getattr(first, "column_names", None) if is_arrow(first) else None
-    found = getattr(first, "columns", None) if found is None else found
+    found = first.column_names if is_arrow(first) else getattr(first, "columns", None)
     return None if found is None else list(found)
 
 

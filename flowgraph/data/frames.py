@@ -92,7 +92,7 @@ class _Columns:
             if is_arrow(values):
                 return values.select(places)
             return values[[given[k] for k in places]]
-        series = hasattr(type(values), "iloc") and not hasattr(values, "compute")
+        series = hasattr(type(values), "iloc") and not hasattr(type(values), "compute")
         if series and self._has_columns(1, len(values), depth):
             places = self._places(list(values.index))
             return values if places is None else values.iloc[places]

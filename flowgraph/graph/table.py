@@ -86,16 +86,23 @@ class _Reading:
                     self.ends[node] = self.ends.get(end, (end,))[0], (node, end)
 
     def _note_sum(self, total: tuple[Any, ...]) -> None:
-        unit, gap, following = total[0], (total[0], "gap"), (total[0], "next")
-        ((end, branch),) = self.after[total].items()
+        unit, ((end, branch),) = total[0], self.after[total].items()
         if "function" not in branch or len(self.before.get(unit, ())) != 1:
             return
-        if end == gap and "dt" in self.marks[unit] and following in self.after[gap]:
-            self.inner |= {gap, following}
+        lag = {(unit, role) for role in ("drive", "gap", "move", "rate", "next")}
+        if end in lag and "dt" in self.marks[unit] and (unit, "next") in self.before[unit]:
+            self.inner |= lag | {((unit, "rate"), "sum")}
             self.lagging.add(unit)
         elif end != unit:
             return
         self.ends[total] = unit, None
+
+    def time_constant(self, unit: Node) -> float:
+        if (total := ((unit, "rate"), "sum")) in self.before:  # the logit of the share trains
+            (logit,) = self.before[total].values()
+            return self.marks[unit]["dt"] / max(float(np.logaddexp(0, logit["weight"])), 1e-300)
+        share = self.after[unit, "gap"][unit, "next"]["weight"]
+        return self.marks[unit]["dt"] / -math.log1p(-min(share, 1 - 2**-53))
 
     def _note_start(self, node: tuple[Any, ...]) -> None:
         ((earlier, branch),) = self.before[node].items()
@@ -215,8 +222,7 @@ def units_of(net: nx.DiGraph) -> dict[Any, Any]:
         if timed:
             row["tau"] = row["initial"] = 0.0
         if name in reading.lagging:
-            share = reading.after[name, "gap"][name, "next"]["weight"]
-            row["tau"] = marks["dt"] / -math.log1p(-min(share, 1 - 2**-53))
+            row["tau"] = reading.time_constant(name)
             row["initial"] = reading.after[name, "next"][name].get("initial", 0.0)
         if "input" in marks and not biases:  # an input is no unit, and only keeps what it was given
             row = {key: marks.get(f"{key}_" if key in NODE_KEYS else key) for key in row}

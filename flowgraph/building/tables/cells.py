@@ -135,7 +135,10 @@ class Table:
             try:
                 nonlinearity(function)
             except NetworkError as error:
-                self.refuse((codes == place).argmax(), f"has a bad function: {error}")
+                self.refuse(
+                    (codes == place).argmax(),
+                    f"has a bad function: {error}. Or rename a column of your own",
+                )
         return codes, functions
 
     def keep(self, owners: list[dict[str, Any]], rows: Any, reserved: Collection[str]) -> None:

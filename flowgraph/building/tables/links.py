@@ -44,6 +44,10 @@ def both_ways(links: Table, named: Names, weights: Weights) -> tuple[np.ndarray,
 
 def delays_of(links: Table, rows: np.ndarray, named: Names, delay: int) -> np.ndarray:
     """Each link's own delay, or else `delay` if it lies on a loop."""
+    if not links.optional and links.label("initial") is not None:
+        raise NetworkError(
+            "the links have a column 'initial', but start at 0: give it to the units"
+        )
     given = links.numbers("delay")
     for row in np.flatnonzero((given < 0) | (given > MAX_DELAY) | (given > np.floor(given)))[:1]:
         links.refuse(row, f"has delay={given[row]:g}: use a whole number from 0 to {MAX_DELAY:,}")

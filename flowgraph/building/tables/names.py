@@ -116,7 +116,7 @@ def _as_the_user_has_them(names: list[Node], units: Table | None, ports: list[No
 def _namings(names: list[Node], units: Table | None) -> Iterator[tuple[list[Node], bool]]:
     """Files give numbers as text or the reverse, and may keep a node's name as its label."""
     namings = [names]
-    for key in "label", "name_":
+    for key in "label", "name_", "id":
         if units is not None and (label := units.label(key)) is not None:
             cells = map(as_name, units.columns[label])
             namings.append([c if isinstance(c, str | int) else n for c, n in zip(cells, names)])
