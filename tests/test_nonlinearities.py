@@ -41,6 +41,8 @@ NUMPY = {
         for name in [*CIRCULAR, *(f"arc{name}" for name in CIRCULAR), "expm1", "log1p"]
     },
     "abs": (np.abs, abs),
+    "clip(-1, 2.25)": (lambda s: np.clip(s, -1, 2.25), lambda s: min(max(s, -1), 2.25)),
+    "clip(0, inf)": (lambda s: np.maximum(s, 0), lambda s: max(s, 0)),
     "sign": (np.sign, mp.sign),
     "floor": (np.floor, mp.floor),
     "step": (lambda s: 1.0 * (s > 0), lambda s: mp.mpf(s > 0)),
@@ -93,7 +95,7 @@ def test_three_derivatives_of_those(name):
 
 
 def test_slopes_at_zero_are_finite():
-    slopes = {"power(1)": 1, "power(2)'": 2, "power(1.5)'": 0, "abs'": 0}
+    slopes = {"power(1)": 1, "power(2)'": 2, "power(1.5)'": 0, "abs'": 0, "clip(0, 1)": 0}
     for name in "power(0.5)", "power(-2)", "power(0)", "log_abs", "abs", "step", "parity", *slopes:
         assert nonlinearity(name).slope(0.0) == slopes.get(name, 0)
 
@@ -104,7 +106,7 @@ def test_a_power_has_one_name_which_survives_files_and_pickles(tmp_path):
     net = build("x", "y", ("x", "h", cube), ("h", "y", f"power({1 / 3})"))
     fg.save(net, tmp_path / "net.json")
     assert fg.forward(fg.load(tmp_path / "net.json"), [4]).outputs == pytest.approx(0.25)
-    for name in "power(nan)", "power(p)", "power":
+    for name in "power(nan)", "power(p)", "power", "power(1, 2)":
         with pytest.raises(fg.NetworkError, match=r"power\("):
             nonlinearity(name)
 
@@ -159,9 +161,7 @@ def test_slopes_in_the_engine_and_out(name):
     "function",
     [
         fg.Nonlinearity("compiled", math.erf, lambda s: 2 / math.sqrt(math.pi) * np.exp(-s * s)),
-        fg.Nonlinearity(
-            "called back", lambda s: mp.erf(s), lambda s: 2 * mp.npdf(s, 0, 0.5**0.5)
-        ),
+        fg.Nonlinearity("called back", lambda s: mp.erf(s), lambda s: 2 * mp.npdf(s, 0, 0.5**0.5)),
     ],
 )
 @pytest.mark.parametrize("delay", [0, 1])

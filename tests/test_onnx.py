@@ -46,7 +46,10 @@ def test_any_network_without_a_fixed_point(problem):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize("name", [*NONLINEARITIES, "power(1.5)", "power(-3)", "power(0)"])
+@pytest.mark.parametrize(
+    "name",
+    [*NONLINEARITIES, "power(1.5)", "power(-3)", "power(0)", "clip(-inf, 1.5)", "clip(0, 10)"],
+)
 def test_each_nonlinearity(name, dtype):
     s = np.r_[np.geomspace(1e-9, 80, 150), 1:5, 0.999]
     s = np.concatenate([-s, [0], s]).astype(dtype)

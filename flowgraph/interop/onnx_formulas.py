@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.nonlinearities.builtin import exponent
+from flowgraph.nonlinearities.builtin import parsed
 from flowgraph.nonlinearities.neat import SELU_ALPHA, SELU_SCALE
 from flowgraph.nonlinearities.standard import LOG_OF_ZERO
 
@@ -20,8 +20,12 @@ Formula = Callable[[Any, str], str]
 
 
 def formula(name: str) -> Formula:
-    p = exponent(name)
-    return _FORMULAS[name] if p is None else lambda g, s: g("Pow", s, p)
+    match parsed(name):
+        case "power", [p]:
+            return lambda g, s: g("Pow", s, p)
+        case "clip", [low, high]:
+            return lambda g, s: g("Clip", s, low, high)
+    return _FORMULAS[name]
 
 
 def _single(operator: str) -> Callable[[Formula], Formula]:

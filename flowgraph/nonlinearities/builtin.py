@@ -52,16 +52,21 @@ def define(name: str, function: Any, *, slope: Any = None, slope_at_output: Any 
     )
 
 
-_powers: dict[float, Builtin] = {}
+_members: dict[str, Builtin] = {}
+
+
+def _member(family: str, numbers: tuple[float, ...], function: Any, slope: Any) -> Builtin:
+    """The one object for a family's formulas with these numbers after s."""
+    name = f"{family}({', '.join(str(number + 0.0).removesuffix('.0') for number in numbers)})"
+    formulas = el.Formula(lambda s: function(s, *numbers)), el.Formula(lambda s: slope(s, *numbers))
+    return _members.setdefault(name, Builtin(name, *formulas))
 
 
 def power(p: float) -> Builtin:
     """sᵖ, under a name such as "power(1.5)" or "power(-3)"."""
-    if not math.isfinite(p := float(p) + 0.0):
+    if not math.isfinite(p):
         raise NetworkError(f"power({p}) needs a finite exponent")
-    name = f"power({str(p).removesuffix('.0')})"
-    formulas = (el.Formula(functools.partial(part, p=p)) for part in (el.power, _power_slope))
-    return _powers.setdefault(p, Builtin(name, *formulas))
+    return _member("power", (float(p),), el.power, _power_slope)
 
 
 def _power_slope(s: Any, p: float) -> Any:
@@ -74,12 +79,23 @@ def _power_slope(s: Any, p: float) -> Any:
     return s.equals(0.0).where(0.0, slope) if p < 1 else slope
 
 
-def exponent(name: str) -> float | None:
-    """The p in "power(p)", or None for any other name."""
+def clip(low: float, high: float) -> Builtin:
+    """s held between two numbers, under a name such as "clip(0, 10)" or "clip(-inf, 1.5)"."""
+    if not low <= high:
+        raise NetworkError(f"clip({low}, {high}) needs its low end first")
+    return _member("clip", (float(low), float(high)), lambda s, *ends: s.clip(*ends), _clip_slope)
+
+
+def _clip_slope(s: Any, low: float, high: float) -> Any:
+    return (s > low).where((s < high).where(s.constant(1.0), 0.0), 0.0)
+
+
+def parsed(name: str) -> tuple[str, list[float]]:
+    """A name such as "clip(0, 1)" as its family and numbers. Other names have no numbers."""
     with contextlib.suppress(ValueError):
-        if match := re.fullmatch(r"power\((.*)\)", name):
-            return float(match[1])
-    return None
+        if match := re.fullmatch(r"(\w+)\((.*)\)", name):
+            return match[1], [float(number) for number in match[2].split(",")]
+    return name, []
 
 
 def nonlinearity(function: str | Nonlinearity) -> Nonlinearity:
@@ -94,8 +110,11 @@ def nonlinearity(function: str | Nonlinearity) -> Nonlinearity:
         return function
     if isinstance(function, str) and function in NONLINEARITIES:
         return NONLINEARITIES[function]
-    if isinstance(function, str) and (p := exponent(function)) is not None:
-        return power(p)
+    match parsed(function) if isinstance(function, str) else None:
+        case "power", [p]:
+            return power(p)
+        case "clip", [low, high]:
+            return clip(low, high)
     if isinstance(function, str) and function.endswith("'") and function.count("'") <= 4:
         return nonlinearity(function[:-1]).differentiated()
     if isinstance(function, str) and function == "softmax":
@@ -106,5 +125,5 @@ def nonlinearity(function: str | Nonlinearity) -> Nonlinearity:
     general = [name for name in NONLINEARITIES if not name.startswith("neat_")]
     raise NetworkError(
         f"unknown nonlinearity {function!r}: use one of {', '.join(general)}, "
-        "power(p) for a number p, or Nonlinearity(name, function, derivative)"
+        "power(p), clip(low, high), or Nonlinearity(name, function, derivative)"
     )
