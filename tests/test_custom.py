@@ -43,8 +43,8 @@ def scaled_in_python(s):
 
 def newton(s):
     root = 1.0
-    for _ in range(12):
-        root = (root + (1 + s * s) / root) / 2
+    for _ in range(100):
+        root = max(1, (root + (1 + s * s) / root) / 2)
     return root
 
 
@@ -162,6 +162,7 @@ def test_code_from_numba_has_its_bounds_checked():
     look_up = numba.njit(lambda s: TABLE[int(10 * s)])
     for function in look_up, lambda s: look_up(s):
         assert run(own(function), [0.5]) == 0.25
+        assert own(function).function.address not in jit.called_back
         with pytest.raises(NumericalError, match=r"mine\("):
             run(own(function), [1e7])
 

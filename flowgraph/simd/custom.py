@@ -127,7 +127,7 @@ def _checked(result: Any) -> float:
 
 
 def _call_back(function: Callable[[Any], Any], address: int, count: int) -> float:
-    values = np.frombuffer((ctypes.c_double * count).from_address(address))
+    values = np.frombuffer(memoryview((ctypes.c_double * count).from_address(address)))
     with np.errstate(all="ignore"):
         for k, s in enumerate(values):
             try:

@@ -23,7 +23,8 @@ from flowgraph.simd import capture
 from flowgraph.simd import elementary as el
 from flowgraph.simd.trace import FLOATS, Pointer, Value, external, integer, pack
 
-_MOST_OPERATIONS = 2000  # over all ways; a loop that runs until s is small enough never ends here
+_MOST_OPERANDS = 20_000  # over all ways
+_MOST_CHOICES = 64  # on one way; a loop that runs until s is small enough never ends here
 
 
 class Untraceable(BaseException):
@@ -64,7 +65,7 @@ class _Run:
     """The way through the function that is being traced, and those that wait."""
 
     def __init__(self, s: Value, tables: list[np.ndarray]) -> None:
-        self.s, self.tables, self.operations = s, tables, 0
+        self.s, self.tables, self.operands = s, tables, 0
         self.waiting: list[list[bool]] = [[]]
 
     def begin(self) -> None:
@@ -72,6 +73,8 @@ class _Run:
         self.lanes = self.s.equals(self.s)  # those that come this way without failing
 
     def choose(self, truth: Value) -> bool:
+        if len(self.taken) == _MOST_CHOICES:
+            raise Untraceable
         if len(self.taken) == len(self.planned):
             self.waiting.append([*self.taken, False])
             self.planned.append(True)
@@ -88,8 +91,8 @@ class _Run:
             frame = frame.f_back
 
     def number(self, given: Any) -> Number:
-        self.operations += 1
-        if self.operations > _MOST_OPERATIONS:
+        self.operands += 1
+        if self.operands > _MOST_OPERANDS:
             raise Untraceable
         if type(given) is Number:
             return given
@@ -204,7 +207,7 @@ def _remainder(a: Value, b: Value) -> Value:
     return (((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))).where(rest + b, rest)
 
 
-_KEEP_WHOLE = "add", "subtract", "negative", "positive", "absolute", "minimum", "maximum", "clip"
+_KEEP_WHOLE = "add", "subtract", "negative", "absolute", "minimum", "maximum", "clip", "where"
 _ELEMENTARY = "exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"
 _INVERSE = "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"
 _INTRINSIC = "floor", "ceil", "trunc", "rint", "fabs", "log2", "log10", "exp2"
@@ -287,7 +290,9 @@ def _table(kind: Any) -> Any:
 
 
 def _or_traced(function: Any, instead: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given: (instead if Number in map(type, given) else function)(*given)
+    return lambda *given, **named: (instead if Number in map(type, given) else function)(
+        *given, **named
+    )
 
 
 _MATH = {"pow": "power", "atan2": "arctan2"} | {f"a{name[3:]}": name for name in _INVERSE}
@@ -306,6 +311,19 @@ def _real(number: Any) -> Any:
 _STAND_INS[id(math)] = SimpleNamespace(
     **{name: _STAND_INS.get(id(value), value) for name, value in vars(math).items()}
 )
+
+
+def _extreme(better: str, *given: Any) -> Any:
+    """Python's `min` or `max`, without a way for each outcome."""
+    run = next(part.run for part in given if type(part) is Number)
+    best, *others = map(run.number, given)
+    for other in others:
+        best = _apply("where", _apply(better, other, best), other, best)
+    return best
+
+
+_STAND_INS[id(min)] = _or_traced(min, functools.partial(_extreme, "less"))
+_STAND_INS[id(max)] = _or_traced(max, functools.partial(_extreme, "greater"))
 _STAND_INS[id(int)] = _or_traced(int, math.trunc)
 _STAND_INS[id(float)] = _or_traced(float, _real)
 
@@ -315,5 +333,5 @@ def _stand_in(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value.view(_table(np.ndarray))
     if type(value) in (list, tuple):
-        return _table(type(value))(value)
+        return _table(list if type(value) is list else tuple)(value)
     return _STAND_INS.get(id(value), value)
