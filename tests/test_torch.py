@@ -150,3 +150,27 @@ def test_torch_compile_leaves_the_engine_alone():
     )
     assert all(map(torch.equal, found, expected))
     assert not any("numpy" in graph.code for graph in graphs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_bounds_and_names_survive_the_way_there_and_back(dtype):
+    net = build("x", "y", (fg.BIAS, "y", 0.0))
+    net.add_gain("x", "y", 0.05, tie="rate", bounds=(None, 0.1))
+    module, x = NetworkModule(net, dtype), torch.tensor([[-1.0], [1.0]], dtype=dtype)
+    optimizer = torch.optim.SGD(module.parameters(), 0.2)
+    for slope, rate in (5, 0.1), (-2, -2):  # it leaves the bound again at once
+        for _ in range(30):
+            optimizer.zero_grad()
+            (module(x) - slope * x - 1).square().mean().backward()
+            optimizer.step()
+        back = module.to_network()
+        assert back.parameters["rate"] == pytest.approx(rate, rel=1e-5)
+        assert back.edges["x", "y"]["bounds"] == (None, 0.1)
+        assert back.edges[fg.BIAS, "y"]["weight"] == pytest.approx(1, rel=1e-5)
+    (slopes,) = torch.autograd.grad(module.parameter("rate") ** 2, module.weights)
+    assert sorted(slopes.tolist()) == pytest.approx([-4, 0], rel=1e-5)
+    lent = torch.full((2,), 3.0, dtype=dtype)
+    assert torch.func.functional_call(module, {"weights": lent}, (x,))[1] == pytest.approx(3.1)
+    assert lent.tolist() == [3, 3]
+    with pytest.raises(KeyError, match="it has 'rate'"):
+        module.parameter("gain")

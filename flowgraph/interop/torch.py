@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from flowgraph.graph.wiring import read
+from flowgraph.graph.links import no_parameter
+from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network
 from flowgraph.program import Program, compile
 from flowgraph.support.extras import require
@@ -29,6 +30,8 @@ class NetworkModule(torch.nn.Module):
 
     It maps (..., inputs) to (..., outputs), or with delays (..., steps, inputs) to
     (..., steps, outputs). It runs on the CPU, and has first derivatives only.
+
+    Weights that an optimizer has moved past their bounds are put back on them at the next call.
 
     Parameters
     ----------
@@ -56,7 +59,15 @@ class NetworkModule(torch.nn.Module):
         self._net, self._tolerance, self._programs = net.copy(), tolerance, {dtype: program}
         self._inputs, self._axes = len(net.inputs), 2 if net.sequential else 1
         self.weights = torch.nn.Parameter(torch.tensor(program.weights, dtype=dtype))
-        self.register_buffer("wiring", _digest(net))
+        wiring, gains = read(net)
+        self._bounds, self._places = wiring.bounds, wiring.parameters
+        self.register_buffer("wiring", _digest(wiring, gains))
+
+    def parameter(self, name: str) -> torch.Tensor:
+        """A named parameter of the network, as an element of `weights` that a loss may use."""
+        if name not in self._places:
+            raise no_parameter(name, self._places)
+        return self._bounded()[self._places[name]]
 
     @torch.compiler.disable
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -75,14 +86,24 @@ class NetworkModule(torch.nn.Module):
             wanted = f"(..., {'steps, ' * (axes - 1)}{inputs})"
             raise ValueError(f"x has shape {tuple(x.shape)}, but the network takes {wanted}")
         items = x.reshape(math.prod(x.shape[:-axes]), *x.shape[-axes:])
-        outputs = _Run.apply(items, self.weights, self._programs[dtype])
+        outputs = _Run.apply(items, self._bounded(), self._programs[dtype], self._bounds)
         return outputs.reshape(*x.shape[:-1], outputs.shape[-1])
 
     def to_network(self) -> Network:
         """A new network with the module's present weights, to draw, analyse or save."""
         net = self._net.copy()
-        net.weights = _array(self.weights)
+        net.weights = _within(self._bounded(), self._bounds)
         return net
+
+    def _bounded(self) -> torch.Tensor:
+        """The weights, after the projection that makes any optimizer keep to the bounds."""
+        if self._bounds is None:
+            return self.weights
+        low, high = (torch.tensor(end, dtype=self.weights.dtype) for end in self._bounds)
+        if not isinstance(self.weights, torch.nn.Parameter):  # lent by `functional_call`
+            return self.weights.clamp(low, high)
+        self.weights.data.clamp_(low, high)
+        return self.weights
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """PyTorch's hook for `load_state_dict`. The last argument collects the errors."""
@@ -101,15 +122,17 @@ class NetworkModule(torch.nn.Module):
 
 class _Run(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, weights: torch.Tensor, shared: Program) -> torch.Tensor:
+    def forward(
+        ctx: Any, x: torch.Tensor, weights: torch.Tensor, shared: Program, bounds: Any
+    ) -> torch.Tensor:
         ctx.program = copy.copy(shared)  # each call keeps the weights that it ran with
-        ctx.program.weights = _array(weights)
+        ctx.program.weights = _within(weights, bounds)
         ctx.save_for_backward(x, weights)
         return torch.from_numpy(ctx.program.forward(_array(x)).outputs)
 
     @staticmethod
     def backward(ctx: Any, errors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return *_Gradient.apply(*ctx.saved_tensors, errors, ctx.program), None
+        return *_Gradient.apply(*ctx.saved_tensors, errors, ctx.program), None, None
 
 
 class _Gradient(torch.autograd.Function):
@@ -135,15 +158,20 @@ class _Gradient(torch.autograd.Function):
         raise RuntimeError("a NetworkModule has first derivatives only: detach its gradient")
 
 
-def _digest(net: Network) -> torch.Tensor:
+def _digest(wiring: Wiring, gains: Gains) -> torch.Tensor:
     """A few bytes that tell a network from any in which the same weights would do another thing."""
-    wiring, gains = read(net)
     functions = {edge: function.name for edge, function in wiring.functions.items()}
     marks = map(sorted, (wiring.biases, wiring.products, wiring.delays))
     ends = wiring.sources, wiring.targets, wiring.inputs, wiring.outputs
     fixed = gains.constant[wiring.free < 0].astype("float32")
     text = repr([*ends, *marks, functions, wiring.free.tolist(), fixed.tolist()])
     return torch.tensor(list(hashlib.sha256(text.encode()).digest()[:8]))
+
+
+def _within(weights: torch.Tensor, bounds: Any) -> np.ndarray:
+    """The weights as doubles. A bound that is rounded to float32 may lie just outside itself."""
+    array = _array(weights).astype(float)
+    return array if bounds is None else array.clip(*bounds)
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
