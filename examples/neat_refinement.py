@@ -15,7 +15,7 @@ import numpy as np
 
 import _options
 import flowgraph as fg
-from flowgraph.interop.neat import from_genome, write_back
+from flowgraph.interop.neat import from_genome, from_population, write_back
 from flowgraph.running.snapshot import shared_plans
 from flowgraph.support.extras import require
 
@@ -163,15 +163,18 @@ def time_evolution(seed):
         middle = time.process_time()
         for _, genome in genomes:
             fg.forward(from_genome(genome, config), x)
-        links = np.mean([genome.size()[1] for _, genome in genomes])
-        spent.append((middle - start, time.process_time() - middle, links))
+        late = time.process_time()
+        fg.forward(from_population(genomes, config), x)
+        times = np.diff([start, middle, late, time.process_time()])
+        spent.append((*times, np.mean([genome.size()[1] for _, genome in genomes])))
 
     random.seed(seed)
     neat.Population(configuration()).run(evaluate, 100)
-    theirs, ours, links = np.sum(spent, axis=0)
+    theirs, singly, together, links = np.sum(spent, axis=0)
     print(
         f"{len(spent)} generations, {links / len(spent):.0f} links on average: "
-        f"neat-python {theirs:.2f} s, flowgraph {ours:.2f} s ({theirs / ours:.0f}x)"
+        f"neat-python {theirs:.2f} s, from_genome {singly:.2f} s ({theirs / singly:.0f}x), "
+        f"from_population {together:.2f} s ({theirs / together:.0f}x)"
     )
 
 

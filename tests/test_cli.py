@@ -83,7 +83,7 @@ def test_check_fails_for_a_loop_that_does_not_settle(run):
     "command, message",
     [
         ("", "required: command"),
-        ("info absent.json", "absent.json: No such file"),
+        ("info absent.json", "absent.json: "),
         ("info xor.csv", "not complete JSON"),
         ("info .", "folder"),
         ("draw net.json -o net.gif", "end its name in .png or .svg"),

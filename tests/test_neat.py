@@ -17,7 +17,7 @@ from scipy.integrate import solve_ivp
 
 import flowgraph as fg
 from flowgraph.errors import FormatError
-from flowgraph.interop.neat import from_genome, from_json, write_back
+from flowgraph.interop.neat import from_genome, from_json, from_population, write_back
 
 neat = pytest.importorskip("neat")
 export_network_json = pytest.importorskip("neat.export").export_network_json
@@ -107,6 +107,19 @@ def test_evolved_populations_equal_activate(forward, activations):
             assert_allclose(fg.forward(net, X).outputs, expected, rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.parametrize("forward", [True, False])
+def test_a_population_runs_side_by_side(forward):
+    genomes, config = population(forward, BOUNDED)
+    expected, pairs = np.hstack([activate(g, config, X) for g in genomes]), [*enumerate(genomes)]
+    for given_as in pairs, dict(pairs), iter(pairs):
+        signals = fg.forward(from_population(given_as, config), X)
+        assert_allclose(signals.outputs, expected, rtol=1e-12, atol=1e-12)
+    assert_allclose(signals[3, 1], expected[:, 7], atol=1e-12)
+    for wrong, message in (genomes, "pairs of an id"), ([], "pairs"), (pairs[:1] * 2, "same id"):
+        with pytest.raises(fg.NetworkError, match=message):
+            from_population(wrong, config)
+
+
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_each_activation_and_its_slope(name):
     net = from_genome(*genome_of({0: {"activation": name}}, {(-1, 0): 1.0}))
@@ -169,6 +182,15 @@ def test_each_aggregation_with_ties_and_terms_of_any_size(name, forward):
         assert len(net.weights) == count + (forward or count > 0)
         if count:
             assert fg.check_gradient(net, rng.normal(size=(4, 6)), np.zeros(4)).error < 1e-6
+
+
+def test_the_configs_ranges_are_bounds_which_widen_to_hold_a_gene():
+    settings = {"weight_max_value": 2, "bias_min_value": -0.5, "bias_max_value": 0.5}
+    genome, config = genome_of({}, {(-1, 0): 1.0}, **settings)
+    bounds = [ends for *_, ends in from_genome(genome, config).in_edges((0, "sum"), "bounds")]
+    assert bounds == [(-0.5, 0.5), (-30, 2)]
+    genome.connections[-1, 0].weight = 7.0
+    assert from_genome(genome, config).edges[-1, (0, "sum")]["bounds"] == (-30, 7)
 
 
 def test_a_ctrnn_follows_its_differential_equation():

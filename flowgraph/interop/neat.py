@@ -6,7 +6,8 @@ Genomes are only read and written, so this module does not itself import neat-py
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from flowgraph.branches import BIAS, Edge, Node
@@ -19,7 +20,7 @@ from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Functions
 from flowgraph.support.ranges import check
 
-__all__ = ["from_genome", "from_json", "write_back"]
+__all__ = ["from_genome", "from_json", "from_population", "write_back"]
 
 
 def from_genome(
@@ -59,21 +60,79 @@ def from_genome(
     ...     for _, genome in genomes:
     ...         genome.fitness = -fg.gradient(from_genome(genome, config), x, d).cost
     """
+    settings, links = _settings(genome, config), Links()
+    for (source, target), connection in genome.connections.items():
+        if connection.enabled:
+            links.setdefault(target, {})[source] = connection.weight
+    return _network(
+        settings, settings.output_keys, genome.nodes.get, links, recurrent, dt, functions
+    )
+
+
+def from_population(
+    genomes: Mapping[int, Any] | Iterable[tuple[int, Any]],
+    config: Any,
+    *,
+    recurrent: bool | None = None,
+    dt: float | None = None,
+    functions: Functions = (),
+) -> Network:
+    """One network that runs many genomes side by side, which is quicker than one for each.
+
+    `genomes` are pairs of an id and a genome, as a fitness function gets them, or a dict. They
+    share the inputs. The outputs are those of the first genome, then those of the second, and so
+    on, and a genome's node k is `(id, k)`. The other arguments are as for `from_genome`.
+
+    Examples
+    --------
+    >>> import flowgraph as fg
+    >>> def evaluate(genomes, config):  # each with one output, and d of shape (patterns, 1)
+    ...     outputs = fg.forward(from_population(genomes, config), x).outputs
+    ...     for (_, genome), error in zip(genomes, ((outputs - d) ** 2).mean(axis=0)):
+    ...         genome.fitness = -error
+    """
+    pairs = list(genomes.items() if isinstance(genomes, Mapping) else genomes)
+    if not (pairs and all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs)):
+        raise NetworkError("genomes must be some pairs of an id and a genome: try enumerate")
+    if len(by_id := dict(pairs)) < len(pairs):
+        raise NetworkError("two of the genomes have the same id: give each its own")
+    settings, links = _settings(pairs[0][1], config), Links()
+    inputs = set(settings.input_keys)
+    for number, genome in pairs:
+        _settings(genome, config)
+        for (source, target), connection in genome.connections.items():
+            if connection.enabled:
+                start = source if source in inputs else (number, source)
+                links.setdefault((number, target), {})[start] = connection.weight
+    outputs = list(itertools.product(by_id, settings.output_keys))
+    return _network(
+        settings, outputs, lambda k: by_id[k[0]].nodes.get(k[1]), links, recurrent, dt, functions
+    )
+
+
+def _settings(genome: Any, config: Any) -> Any:
     if not (hasattr(genome, "connections") and hasattr(config, "genome_config")):
         raise NetworkError(
             f"expected a neat-python genome and its neat.Config, but got a "
             f"{type(genome).__name__} and a {type(config).__name__}"
         )
-    settings = config.genome_config
+    return config.genome_config
+
+
+def _network(
+    settings: Any,
+    outputs: Sequence[Node],
+    node_of: Callable[[Any], Any],
+    links: Links,
+    recurrent: bool | None,
+    dt: float | None,
+    functions: Functions,
+) -> Network:
     activations = settings.activation_defs.functions
     aggregations = settings.aggregation_function_defs.functions
-    links: Links = {}
-    for (source, target), connection in genome.connections.items():
-        if connection.enabled:
-            links.setdefault(target, {})[source] = connection.weight
 
-    def gene(key: int) -> Gene | None:
-        if (node := genome.nodes.get(key)) is None:
+    def gene(key: Node) -> Gene | None:
+        if (node := node_of(key)) is None:
             return None
         if not hasattr(node, "activation"):
             raise NetworkError(f"node {key} has no activation: spiking neurons cannot be imported")
@@ -88,7 +147,7 @@ def from_genome(
     recurrent = dt is not None or (not settings.feed_forward if recurrent is None else recurrent)
     weights = settings.weight_min_value, settings.weight_max_value
     biases = settings.bias_min_value, settings.bias_max_value
-    genes = Genome(settings.input_keys, settings.output_keys, gene, links, weights, biases)
+    genes = Genome(settings.input_keys, outputs, gene, links, weights, biases)
     return network(genes, recurrent, dt, functions)
 
 

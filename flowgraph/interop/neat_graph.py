@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from flowgraph.branches import BIAS, Node, finite
 from flowgraph.errors import NetworkError
+from flowgraph.graph.wiring import uncollected
 from flowgraph.network import Network
 from flowgraph.nonlinearities import NONLINEARITIES, Functions, Nonlinearity, by_name
 
@@ -23,7 +24,7 @@ _ACTIVATIONS = {name: name for name in ("identity", "relu", "square")} | {
 }
 _AGGREGATIONS = "sum", "mean", "product", "max", "min", "maxabs", "median"
 
-Links = dict[int, dict[int, Any]]
+Links = dict[Node, dict[Node, Any]]
 """For each node, the weights of its enabled connections, by source."""
 
 Gene = tuple[tuple[str, bool], tuple[str, bool], Any, Any, Any]
@@ -36,24 +37,25 @@ _Range = tuple[float, float] | None
 
 
 class Genome(NamedTuple):
-    inputs: list[int]
-    outputs: list[int]
-    gene_of: Callable[[int], Gene | None]
+    inputs: Sequence[Node]
+    outputs: Sequence[Node]
+    gene_of: Callable[[Any], Gene | None]
     links: Links
     weights: _Range = None
     biases: _Range = None
 
 
+@uncollected()
 def network(genome: Genome, recurrent: bool, dt: float | None, functions: Functions) -> Network:
     """Evolution calls this for every genome, so it adds the branches all at once."""
     inputs, outputs, gene_of, links, weights, biases = genome
-    supplied, given = by_name(functions) if functions != () else {}, set(inputs)
-    if fed := given & links.keys():
-        raise NetworkError(f"node {min(fed)} is an input, so no connection may lead to it")
+    supplied, given = by_name(functions), set(inputs)
+    for key in filter(links.__contains__, inputs):
+        raise NetworkError(f"node {key} is an input, so no connection may lead to it")
     nodes: dict[Node, dict[str, Any]] = {key: {"input": k} for k, key in enumerate(inputs)}
     nodes |= {key: {"output": k} for k, key in enumerate(outputs)} | {BIAS: {"bias": True}}
     branches: list[tuple[Node, Node, dict[str, Any]]] = []
-    delayed: dict[int, Node] = {}
+    delayed: dict[Node, Node] = {}
     for key in _needed(outputs, given, links, recurrent):
         nodes.setdefault(key, {})
         incoming = links.get(key, {})
@@ -108,16 +110,18 @@ def _fixed(gain: float) -> dict[str, Any]:
     return {"weight": float(gain), "trainable": False}
 
 
-def _share(key: int, dt: float, tau: Any) -> float:
+def _share(key: Node, dt: float, tau: Any) -> float:
     """How much of the way to its target a node goes in a step, while the target is held."""
     if not (isinstance(tau, int | float) and 0 < tau < math.inf):
         raise NetworkError(f"node {key} has the time constant {tau!r}: give it a positive one")
     return -math.expm1(-dt / tau)
 
 
-def _needed(outputs: list[int], inputs: set[int], links: Links, loops: bool) -> Iterator[int]:
+def _needed(
+    outputs: Sequence[Node], inputs: set[Node], links: Links, loops: bool
+) -> Iterator[Node]:
     """The outputs and the nodes that they depend on, less the inputs."""
-    seen, path = set(inputs), dict[int, None]()
+    seen, path = set(inputs), dict[Node, None]()
     stack = [iter(outputs)]
     while stack:
         for key in stack[-1]:
@@ -134,7 +138,7 @@ def _needed(outputs: list[int], inputs: set[int], links: Links, loops: bool) -> 
                 yield path.popitem()[0]
 
 
-def _activation(key: int, name: str, custom: bool, supplied: dict[str, Any]) -> str | Nonlinearity:
+def _activation(key: Node, name: str, custom: bool, supplied: dict[str, Any]) -> str | Nonlinearity:
     known: Mapping[str, Any] = supplied if custom or name not in _ACTIVATIONS else _ACTIVATIONS
     if name not in known:
         raise NetworkError(
@@ -144,7 +148,7 @@ def _activation(key: int, name: str, custom: bool, supplied: dict[str, Any]) -> 
     return known[name]
 
 
-def _scale(key: int, name: str, custom: bool, response: Any, count: int) -> tuple[float, bool]:
+def _scale(key: Node, name: str, custom: bool, response: Any, count: int) -> tuple[float, bool]:
     """What the node multiplies the aggregate of its `count` links by, and whether that is a sum."""
     if custom or name not in _AGGREGATIONS:
         raise NetworkError(
@@ -163,7 +167,7 @@ class _Parts:
     A choice multiplies each candidate by 0 or 1. Unlike a + relu(b - a), that rounds nothing.
     """
 
-    def __init__(self, key: int, nodes: dict[Node, Any], branches: list[Any]) -> None:
+    def __init__(self, key: Node, nodes: dict[Node, Any], branches: list[Any]) -> None:
         self._nodes, self._branches = nodes, branches
         self._names = ((key, "part", n) for n in itertools.count())
 
