@@ -32,6 +32,8 @@ from flowgraph.checks import check_gradient
 from flowgraph.engine.threads import set_threads
 from flowgraph.errors import ConvergenceError, FlowGraphError, NetworkError
 from flowgraph.files import load, save
+from flowgraph.functions import from_function
+from flowgraph.functions.declarations import Parameter, State
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.optimizers import GradientDescent
@@ -39,7 +41,7 @@ from flowgraph.program import compile, forward, gradient
 from flowgraph.running.costs import Cost
 from flowgraph.structure.cascade import cascade_correlation
 from flowgraph.structure.pruning import prune
-from flowgraph.topologies import from_networkx, layered
+from flowgraph.topologies import from_edges, from_networkx, layered
 from flowgraph.training.loop import train
 from flowgraph.transforms import linearize, transpose, unroll
 
@@ -55,6 +57,8 @@ __all__ = [
     "Network",
     "NetworkError",
     "Nonlinearity",
+    "Parameter",
+    "State",
     "backpropagate",
     "cascade_correlation",
     "check_gradient",
@@ -63,6 +67,8 @@ __all__ = [
     "draw_backprop",
     "explore",
     "forward",
+    "from_edges",
+    "from_function",
     "from_networkx",
     "gradient",
     "layered",

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import enum
 import math
+import re
 import sys
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from numbers import Real
@@ -180,6 +181,11 @@ def refuse_outside(what: str, value: Any, ends: Interval) -> NoReturn:
         f"{what} cannot be {value}, outside its bounds {bounds}: choose a value within them, or "
         "widen them"
     )
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Parameters' names as a person would sort them, with b2 before b10."""
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda m: m[0].zfill(12), name))
 
 
 def part_of(tie: Hashable) -> Hashable:

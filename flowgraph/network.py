@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from flowgraph import branches
 from flowgraph.branches import BIAS, Attributes, Bounds, Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.graph import insides, links, parameters, summary, table, weights
+from flowgraph.graph import insides, links, parameters, parts, summary, table, weights
 from flowgraph.graph.builder import Builder
 from flowgraph.graph.parameters import Parameters
 from flowgraph.graph.wiring import ports, read, uncollected
@@ -20,6 +21,9 @@ from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.support.ranges import WHOLE, Whole, check
 
 MAX_DELAY = 1_000_000
+
+CALLS: ContextVar[Callable[..., Any]] = ContextVar("calls")
+"""What calling a network does, while `from_function` records a function."""
 
 
 class Network(Builder):
@@ -299,6 +303,28 @@ class Network(Builder):
         `units`, by default `to_units()["name"]`.
         """
         return table.sparse_of(self, units)
+
+    # Parts
+
+    def __call__(self, *signals: Any, **named: Any) -> Any:
+        """Inside `from_function`, use this network as a part, and return its output or outputs.
+
+        Give a signal for each input, in order or by name. A vector counts as its elements. All
+        calls share one set of weights, and each has its own state.
+        """
+        if (call := CALLS.get(None)) is None:
+            raise NetworkError(
+                "a network is called only inside from_function: to run it, use forward(net, x)"
+            )
+        return call(self, signals, named)
+
+    @property
+    def parts(self) -> dict[str, Network]:
+        """A new copy of each network that `from_function` took in, with its weights as they are now.
+
+        A part goes by its `name`, if it has one, or else by the variable that held it.
+        """
+        return {name: parts.extracted(self, name) for name in self.graph.get("parts", ())}
 
     # Display and copying
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from flowgraph.branches import Edge, Node, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError, listing
-from flowgraph.graph import insides
+from flowgraph.graph import insides, table
 from flowgraph.graph.insides import Adjacency
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.ranges import WHOLE, check
@@ -61,6 +61,8 @@ def branch_of(graph: Graph, link: Any) -> Edge:
         branch = before[v].get(u, {})
         if "weight" in branch or ("delay" in branch and branch.get("trainable")):
             return u, v
+    if edge := table.carrier(before, after, taps, total):
+        return edge
     if not delay and source in before[target]:
         raise NotFoundError(
             f"branch {source!r} -> {target!r} has no weight: choose a gain that has one"

@@ -21,7 +21,7 @@ def find_ties(net: nx.DiGraph) -> tuple[dict[Hashable, list[Edge]], list[str]]:
             if (tie := branch.get("tie")) is not None and "function" not in branch:
                 branches.check_name(tie, "tie")
                 ties.setdefault(tie, []).append((u, v))
-    return ties, [tie for tie in ties if isinstance(tie, str)]
+    return ties, branches.in_order(tie for tie in ties if isinstance(tie, str))
 
 
 def tied(net: nx.DiGraph, tie: Hashable) -> list[Edge]:
@@ -104,6 +104,8 @@ def set_trainable(net: nx.DiGraph, keys: list[Any], trainable: bool) -> None:
     after = insides.after(net)
     # One branch stands for each tie, however many of its branches are named.
     ties = {(u, v): after[u][v].get("tie") for u, v in selected(net, keys)}
+    if trainable and not ties:
+        raise NetworkError(f"{keys!r} has no weights to unfreeze: name its links")
     chosen = {(edge, None) if tie is None else (None, tie): edge for edge, tie in ties.items()}
     for u, v in [shared for edge in chosen.values() for shared in sharing(net, edge)]:
         if holds_weight(net, u, v):
@@ -120,7 +122,7 @@ def selected(net: nx.DiGraph, key: Any) -> list[Edge]:
     if isinstance(key, nx.Graph):
         raise NotFoundError("a part goes by its name here: see the network's parts")
     branches.check_name(key)
-    if isinstance(key, str) and (edges := _named(net, key)):
+    if isinstance(key, str) and ((edges := _named(net, key)) or key in net.graph.get("parts", ())):
         return edges
     if key in marks:
         total = links.sum_of(net, key)

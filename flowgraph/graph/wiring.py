@@ -258,6 +258,7 @@ def from_lists(
     wiring.lagging.update(map(wiring.targets.__getitem__, wiring.functions))
     _check_nodes(wiring, edges)
     _check_ties(wiring, values)
+    wiring.names = {name: wiring.names[name] for name in branches.in_order(wiring.names)}
     return wiring, Gains(np.array(values, float), arrays)
 
 

@@ -68,6 +68,8 @@ class Nonlinearity:
         NumericalError
             If a function of your own raises an exception, or does not return a number.
         """
+        if hasattr(s, "through"):  # a signal of `from_function`
+            return s.through(self)
         from flowgraph.simd.mapping import evaluate
 
         s = np.asarray(s)

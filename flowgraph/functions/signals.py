@@ -1,0 +1,220 @@
+"""The stand-ins that a function is called on. numpy's functions of them are recorded."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import math
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from numbers import Real
+from types import FrameType
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from flowgraph.errors import NetworkError
+from flowgraph.functions.expressions import Term
+from flowgraph.functions.operations import Operations
+from flowgraph.nonlinearities import Nonlinearity
+
+_OWN_FUNCTION = (
+    "write it with numpy's usual functions, or wrap a function of one number as "
+    "fg.Nonlinearity(name, function, derivative) and call that"
+)
+
+
+class Recording(Operations):
+    """The operations of one call of a function."""
+
+    def __init__(self, code: Any) -> None:
+        super().__init__()
+        self._code = code
+        self.frame: FrameType | None = None  # the function's, which outlasts it with its variables
+
+    def watch(self) -> None:
+        frame: FrameType | None = None if self.frame or not self._code else sys._getframe()
+        while frame:
+            self.frame, frame = frame if frame.f_code is self._code else self.frame, frame.f_back
+
+
+RECORDING: ContextVar[Recording] = ContextVar("recording")
+
+
+def users_frame() -> FrameType:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") and _library(frame):
+        frame = frame.f_back
+    return frame
+
+
+def _library(frame: FrameType) -> bool:
+    return frame.f_globals["__package__"].partition(".")[0] in ("flowgraph", "numpy", "scipy")
+
+
+def refuse(problem: str, remedy: str) -> NoReturn:
+    """Raise an error that points at the user's line."""
+    frame = users_frame()
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    line = linecache.getline(file, number, frame.f_globals).strip()
+    raise NetworkError(f"{file}, line {number}{line and ': '}{line}\n{problem}: {remedy}")
+
+
+def term_of(value: Any) -> Term:
+    if isinstance(value, Signal):
+        if value.recording is not RECORDING.get(None):
+            refuse("this signal is from another call of from_function", "pass it as an argument")
+        return value.term
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return term_of(value.item())
+    if not isinstance(value, Real | np.bool_):
+        refuse(f"{value!r} is neither a signal nor a real number", "use one of those")
+    return Term(float(value))
+
+
+def _recorded(operation: Callable[..., Term]) -> Callable[..., Signal]:
+    def record(*values: Any) -> Signal:
+        term = operation(*map(term_of, values))
+        if not (term.constant or math.isfinite(term.factor)):
+            refuse(f"a signal is multiplied by {term.factor}", "keep constants finite")
+        return Signal(term)
+
+    return record
+
+
+def _recording() -> Recording:
+    if (recording := RECORDING.get(None)) is None:
+        refuse("a signal has outlived from_function", "run the network with fg.forward")
+    recording.watch()
+    return recording
+
+
+def _plain(value: Any) -> np.ndarray:
+    return np.asarray(np.asarray(value), object)
+
+
+def _wrapped(result: Any) -> Any:
+    if type(result) in (tuple, list):
+        return type(result)(map(_wrapped, result))
+    if isinstance(result, np.ndarray) and result.dtype == object:
+        return result.view(Vector) if result.ndim else result.item()
+    return result
+
+
+def _each(operation: Callable[..., Term], *values: Any) -> Any:
+    return _wrapped(np.frompyfunc(_recorded(operation), len(values), 1)(*map(_plain, values)))
+
+
+class _Recorded:
+    """What numpy asks of an operand that takes over its functions."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *values: Any, **options: Any) -> Any:
+        recording, out = _recording(), options.pop("out", None)
+        if ufunc is np.matmul:
+            return _stored(_wrapped(np.matmul(*map(_plain, values))), out)
+        if (operation := recording.named(ufunc.__name__)) is None or method in ("at", "reduceat"):
+            refuse(f"{ufunc.__name__} cannot be made a graph", _OWN_FUNCTION)
+        if options.pop("where", True) is not True:
+            refuse(f"{ufunc.__name__} cannot take where=", "use np.where on its result")
+        options.pop("dtype", None)
+        if method == "__call__" and all(isinstance(value, Signal | float) for value in values):
+            return _stored(_recorded(operation)(*values), out)
+        each = np.frompyfunc(_recorded(operation), ufunc.nin, 1, identity=ufunc.identity)
+        return _stored(_wrapped(getattr(each, method)(*map(_plain, values), **options)), out)
+
+    def __array_function__(self, function: Any, types: Any, values: Any, options: Any) -> Any:
+        recording = _recording()
+        if function is np.where and len(values) == 3:
+            return _each(recording.where, *values)
+        if function is np.clip:
+            return _clip(*values, **options)
+        if function is np.linalg.norm and len(values) == 1 and options.get("ord") is None:
+            return np.sqrt(np.sum(np.square(values[0]), options.get("axis")))
+        try:
+            # Most of numpy only moves elements about, or adds and multiplies them.
+            result = np.empty(0).__array_function__(function, (np.ndarray,), values, options)
+        except (NetworkError, TypeError) as error:
+            if isinstance(error, TypeError) and "argument" in str(error):
+                raise
+            result = NotImplemented
+        if result is NotImplemented:
+            refuse(f"{function.__name__} cannot be made a graph", _OWN_FUNCTION)
+        return _wrapped(result)
+
+    def through(self, function: Nonlinearity) -> Any:
+        """What calling a `Nonlinearity` on this gives."""
+        return _each(functools.partial(_recording().apply, function), self)
+
+
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low = next((end for end in (a_min, min) if end is not None), -math.inf)
+    high = next((end for end in (a_max, max) if end is not None), math.inf)
+    return _each(_recording().clip, a, low, high)
+
+
+def _stored(result: Any, out: tuple[Any, ...] | None) -> Any:
+    """Vectors change in place, as arrays do. A single signal does not, as a number does not."""
+    if out is None or isinstance(out[0], Signal):
+        return result
+    if out[0].dtype != object:
+        refuse("an array of numbers cannot hold signals", "write a = a + b, not a += b")
+    np.asarray(out[0])[...] = _plain(result)
+    return out[0]
+
+
+class Signal(_Recorded, NDArrayOperatorsMixin):
+    """One number that the network will compute."""
+
+    shape, ndim, size = (), 0, 1
+
+    def __init__(self, term: Term) -> None:
+        self.term, self.recording = term, RECORDING.get()
+
+    def __getattr__(self, name: str) -> Any:
+        """For an array of objects, np.exp calls each one's `exp`. Others are an array's methods."""
+        if name.startswith("_") or not callable(function := getattr(np, name, None)):
+            raise AttributeError(f"a signal has no {name!r}")
+        return functools.partial(function, self)
+
+    def __bool__(self) -> NoReturn:
+        refuse(
+            "a signal has no value yet, so Python cannot choose by it",
+            "for if, and, or, max and min, use np.where, &, |, np.maximum and np.minimum. Join "
+            "signals with np.stack, not np.array",
+        )
+
+    def __float__(self) -> NoReturn:
+        refuse(
+            "a signal has no value yet, so it cannot become a float",
+            "use np.exp for math.exp and so on, and np.stack to make an array. For any other "
+            f"function, {_OWN_FUNCTION}",
+        )
+
+    def __index__(self) -> NoReturn:
+        refuse(
+            "a signal cannot be a count or an index",
+            "an argument with a number for its default is a parameter, so define a fixed number "
+            "outside the arguments",
+        )
+
+    def __iter__(self) -> NoReturn:
+        self[0]
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        refuse(
+            "this signal is one number, not a vector",
+            "give an input's length as in from_function(f, inputs={'x': 3}), and a parameter's or "
+            "a state's values as a list",
+        )
+
+    def __repr__(self) -> str:
+        return "<signal>"
+
+
+class Vector(_Recorded, np.ndarray):
+    """An array of signals, of any shape."""
+
+    def __repr__(self) -> str:
+        return f"<signals in the shape {self.shape}>"
