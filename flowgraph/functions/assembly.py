@@ -21,7 +21,7 @@ from flowgraph.functions.model import Feedback, Model
 from flowgraph.graph import parts
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network
-from flowgraph.nonlinearities.base import Builtin
+from flowgraph.nonlinearities.builtin import Builtin
 
 
 def assemble(model: Model) -> Network:
