@@ -55,12 +55,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
     parsers = {}
-    for run in demo, info, draw, explore, check:
-        command = commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__)
+    for run in _demo, info, draw, explore, check:
+        name = run.__name__.removeprefix("_")
+        command = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
         command.set_defaults(run=run)
-        if run is not demo:
+        if run is not _demo:
             command.add_argument("file", type=Path, help="a network, as written by flowgraph.save")
-        parsers[run.__name__] = command
+        parsers[name] = command
 
     for name, kinds in (
         ("draw", "a .png (the default), .svg, .pdf or .dot"),
@@ -94,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def demo(options: argparse.Namespace) -> None:
+def _demo(options: argparse.Namespace) -> None:  # as `demo`, it would hide the module
     """Train a network of each kind, and write a figure and an explorer page."""
     from flowgraph.cli import demo
 
