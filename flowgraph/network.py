@@ -320,7 +320,7 @@ class Network(Builder):
 
     @property
     def parts(self) -> dict[str, Network]:
-        """A new copy of each network that `from_function` took in, with its weights as they are now.
+        """A new copy of each network that `from_function` took in, with its present weights.
 
         A part goes by its `name`, if it has one, or else by the variable that held it.
         """

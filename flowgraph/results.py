@@ -25,6 +25,7 @@ class Signals(Mapping[Node, np.ndarray]):
     outputs. For sequences of different lengths, both are lists with an array for each sequence.
     `state` is what the delays hold after the last step, or None for a network without delays. It
     has a row for each sequence, and a column for each node that is delayed, in the network's order.
+    `state.nodes` names the columns, and `state.by_node` is a dict of them.
 
     Only the outputs are stored at first. Other nodes are computed when they are asked for.
     """

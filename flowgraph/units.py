@@ -8,20 +8,103 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from flowgraph.branches import BIAS, Node
-from flowgraph.building.common import set_ports
+from flowgraph.branches import BIAS, Node, checked_function
+from flowgraph.building.common import Function, check_links, set_ports
 from flowgraph.data.arrays import numbers
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network, require_network, require_node
-from flowgraph.support.ranges import Whole, check
+from flowgraph.support.ranges import COUNT, Whole, check
 
-__all__ = ["add_polynomial", "add_radial", "add_softmax"]
+__all__ = ["add_convolution", "add_polynomial", "add_radial", "add_softmax"]
 
 MAX_TERMS = 1_000_000
+
+
+def add_convolution(
+    net: Network,
+    name: str,
+    sources: Sequence[Any],
+    size: int | tuple[int, int],
+    function: Function = "tanh",
+    *,
+    stride: int | tuple[int, int] = 1,
+    channels: bool = False,
+) -> list[Any]:
+    """Add a feature map: units that share one kernel and one bias by ties (section C1.2.5.5).
+
+    Parameters
+    ----------
+    name : str
+        The units are "name[i]" or "name[i,j]", and lie wherever the kernel fits whole.
+    sources : list
+        A list of nodes, or for two dimensions a list of rows.
+    size, stride : int or pair of int
+        The kernel's extent, and the distance between the places where it is put.
+    channels : bool
+        Whether `sources` is a list of such maps, each of which gets a kernel of its own.
+
+    Returns
+    -------
+    list
+        The units, as a list or a list of rows.
+
+    Examples
+    --------
+    >>> net = Network()
+    >>> for k in range(5):
+    ...     net.add_input(k)
+    >>> add_convolution(net, "c", net.inputs, 3), len(net.weights)
+    (['c[0]', 'c[1]', 'c[2]'], 4)
+    """
+    require_network(net)
+    maps = _grid(sources if channels else [sources])
+    shape = maps.shape[1:]
+    if len(shape) not in (1, 2):
+        raise NetworkError("the sources must be a list of nodes, or a list of rows of one length")
+    sizes, strides = (_per_axis(*given, shape) for given in (("size", size), ("stride", stride)))
+    for extent, length in zip(sizes, shape):
+        check("size", extent, Whole(1, length), NetworkError)
+    axes = tuple(range(1, maps.ndim))
+    windows = np.moveaxis(sliding_window_view(maps, sizes, axes), 0, len(shape))
+    windows = windows[tuple(slice(None, None, step) for step in strides)]
+    check_links(windows.size)
+    places = list(np.ndindex(windows.shape[: len(shape)]))
+    units = [f"{name}[{','.join(map(str, place))}]" for place in places]
+    _check_names(net, list(maps.flat), [*units, *((unit, "sum") for unit in units)])
+    checked_function(function, (units[0], "sum"), units[0])
+
+    for unit, place in zip(units, places):
+        net.add_unit(unit, function, bias=None)
+        net.connect(BIAS, unit, 0.0, tie=(name, "bias"))
+        for tap, source in np.ndenumerate(windows[place]):
+            net.connect(source, unit, tie=(name, *tap))
+    return np.reshape(units, windows.shape[: len(shape)]).tolist()
+
+
+def _grid(nested: Any) -> np.ndarray:
+    """Nested lists of nodes as an array. A tuple is a node."""
+    rows, shape = [nested], list[int]()
+    while all(isinstance(row, list | range | np.ndarray) for row in rows) and len(shape) < 4:
+        if len(lengths := {len(row) for row in rows}) != 1 or 0 in lengths:
+            raise NetworkError("the sources must be a list of nodes, or of rows of one length")
+        shape += lengths
+        rows = [one for row in rows for one in (row.tolist() if hasattr(row, "tolist") else row)]
+    return np.fromiter(rows, object, len(rows)).reshape(shape)
+
+
+def _per_axis(name: str, value: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    values = tuple(value) if isinstance(value, tuple | list) else (value,) * len(shape)
+    if len(values) != len(shape):
+        raise NetworkError(f"{name}={value!r}: give one number, or {len(shape)} for these sources")
+    for one in values:
+        check(name, one, COUNT, NetworkError)
+    return values
 
 
 def add_polynomial(net: Network, sources: Sequence[Node], degree: int) -> list[Node]:

@@ -100,20 +100,24 @@ def test_gradients_of_random_formulas_match_differences_of_numpy(formula):
     net, h = from_function(formula), 1e-6
     g = fg.gradient(net, X, np.ones_like(run(net, X)))
     expected = cost(0.7 + h, -0.4) - cost(0.7 - h, -0.4), cost(0.7, h - 0.4) - cost(0.7, -h - 0.4)
-    assert_allclose([g["a"], g["b"]], np.divide(expected, 2 * h), rtol=1e-5, atol=1e-7 * (1 + g.cost))
+    assert_allclose(
+        [g["a"], g["b"]], np.divide(expected, 2 * h), rtol=1e-5, atol=1e-7 * (1 + g.cost)
+    )
 
 
 EDGES = np.array([-3, -1, -0.5, 0, 1e-20, 0.5, 1, 2, 1e20])
 PAIRS = np.array([(a, b) for a in EDGES for b in EDGES])
 
 
-@pytest.mark.parametrize(
-    "name",
+UFUNCS = (
     "exp expm1 exp2 log log2 log10 log1p sqrt cbrt square reciprocal sign floor ceil abs sin cos "
     "tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad degrees logical_not "
     "maximum minimum hypot arctan2 heaviside greater greater_equal less less_equal equal not_equal "
-    "logical_and logical_or logical_xor divide".split(),
+    "logical_and logical_or logical_xor divide"
 )
+
+
+@pytest.mark.parametrize("name", UFUNCS.split())
 def test_numpys_functions_match_at_the_edges(name):
     f = getattr(np, name)
     x = EDGES[:, None] if f.nin == 1 else PAIRS
@@ -173,7 +177,7 @@ def updated(x, w):
         lambda x, w: np.cumsum(x) + np.roll(x, 1) + np.cross(x, w[0]) + np.diff(x)[0],
         lambda x, w: np.polyval(w[0], x[0]) + np.linalg.norm(x) + np.outer(x, x).trace(),
         lambda x, w: np.where((x > 0) & ~(w[0] > 0), x, ROW) + x.clip(-0.1, None),
-        lambda x, w: np.clip(x, -ROW**2, 0.2) + scipy.special.expit(x) + x % 0.3,
+        lambda x, w: np.clip(x, -(ROW**2), 0.2) + scipy.special.expit(x) + x % 0.3,
         lambda x, w: np.einsum("ij,j->i", w, x) + np.zeros_like(x)[:2] + np.var(x),
         updated,
     ],
@@ -226,8 +230,8 @@ def test_states_are_delays():
     net = from_function(f)
     assert net.outputs == ["sum", "u"]
     assert run(net, [1, 0, 0, 0, 0, 0])[:, 0].tolist() == [-1, 0, -1, 0.5, 0, 0.25]
-    started = fg.forward(net, [0, 0], state={"a": 7, "b": 4})
-    assert started["a"].tolist() == [7, 2]
+    twins = from_function(lambda u, a=zero, b=zero: {"a": b, "b": b})
+    assert fg.forward(twins, [0, 0], state={"a": 7, "b": 4}).outputs.tolist() == [[7, 4], [4, 4]]
 
 
 def pendulum(u, q=State(Parameter(1.0)), v=State(0.0), c=Parameter(0.3, (0, None)), g=9.8):
@@ -276,7 +280,9 @@ def test_a_state_without_a_delay_settles():
 
 
 def test_each_runge_kutta_stage_settles_its_own_loop():
-    net = from_function(lambda q=State(1.0), z=State(delay=0): {"q": -z, "z": q - z, "y": q}, dt=0.1)
+    net = from_function(
+        lambda q=State(1.0), z=State(delay=0): {"q": -z, "z": q - z, "y": q}, dt=0.1
+    )
     assert_allclose(fg.forward(net, steps=5).outputs[:, 0], np.exp(-0.05 * np.arange(5)), rtol=1e-7)
 
 

@@ -19,10 +19,8 @@ def run(net, x):
 
 @given(testing.problems())
 def test_a_part_computes_what_it_did_alone_and_comes_back_whole(problem):
-    inner, x, d = problem
-    net = from_function(
-        lambda x: np.subtract(inner(x), inner(-x)), inputs={"x": len(inner.inputs)}
-    )
+    inner, x, _ = problem
+    net = from_function(lambda x: np.subtract(inner(x), inner(-x)), inputs={"x": len(inner.inputs)})
     assert_allclose(run(net, x), run(inner, x) - run(inner, -x), atol=1e-7)
     assert len(net.weights) == len(inner.weights)
     oracle.same_graph(net.parts["inner"], inner)

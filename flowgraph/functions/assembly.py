@@ -131,7 +131,12 @@ class _Assembly:
             return
         net = self.net
         at_once = nx.DiGraph([(u, v) for u, v, branch in net.branches() if "delay" not in branch])
-        looped = {n for nodes in nx.strongly_connected_components(at_once) for n in nodes if len(nodes) > 1}
+        looped = {
+            n
+            for nodes in nx.strongly_connected_components(at_once)
+            for n in nodes
+            if len(nodes) > 1
+        }
         for node in looped.intersection(self.own):
             if any("function" in branch for branch in net.pred[node].values()):
                 net.nodes[node].setdefault("lags", False)
@@ -158,7 +163,7 @@ class _Assembly:
         return ((term, factor) for term, factor in terms.items() if factor)
 
     def _fill_sum(self, node: Node, total: Expression, owner: Node) -> None:
-        """Parameters that share a fixed factor, such as a minus sign, meet in one node before it."""
+        """Parameters that share a fixed factor, such as a minus sign, meet in a node before it."""
         direct: dict[float, list[Expression]] = {}
         terms = list(self._terms(total))
         for term, factor in terms:
@@ -196,7 +201,9 @@ class _Assembly:
             self.net.add_gain(source, node, **self.model.parameters[term.detail])
         else:
             function = term.detail
-            self.net.add_nonlinear(source, node, function.name if isinstance(function, Builtin) else function)
+            self.net.add_nonlinear(
+                source, node, function.name if isinstance(function, Builtin) else function
+            )
 
     def _port(self, port: Expression, owner: Node) -> Node:
         (call,) = port.arguments
@@ -204,7 +211,9 @@ class _Assembly:
         if call not in self.nodes:
             self.counts[part] += 1
             label = part.name + f"#{self.counts[part]}" * (self.counts[part] > 1)
-            self.nodes[call] = {n: parts.inside(label, n, marks) for n, marks in part.net.nodes.data()}
+            self.nodes[call] = {
+                n: parts.inside(label, n, marks) for n, marks in part.net.nodes.data()
+            }
             self.net.graph.setdefault("parts", {}).setdefault(part.name, parts.outline(part.net))
             for node, marks in parts.nodes_of(part.net, part.name, label):
                 if node in self.net:

@@ -131,7 +131,8 @@ def _number(expression: Expression) -> int:
 
 
 def needed(
-    roots: Iterable[Expression], follow: Callable[[Expression], Collection[Expression]] | None = None
+    roots: Iterable[Expression],
+    follow: Callable[[Expression], Collection[Expression]] | None = None,
 ) -> list[Expression]:
     """The roots and all that they are made of, each after its arguments."""
     found = set(stack := list(roots))

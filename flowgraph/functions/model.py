@@ -64,11 +64,13 @@ def record(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Model:
     tokens = RECORDING.set(model.algebra), CALLS.set(Calls(model.algebra, defaults))
     try:
         values = {
-            name: _input(model, name, inputs.get(name, ())) if name in free else _declare(model, name, d)
+            name: _input(model, name, inputs.get(name, ()))
+            if name in free
+            else _declare(model, name, d)
             for name, d in defaults.items()
         }
         states = {n: _array(values[n]) for n, d in defaults.items() if isinstance(d, State)}
-        result = _call(function, inspect.BoundArguments(signature, values))  # type: ignore[arg-type]
+        result = _call(function, inspect.BoundArguments(signature, values))
         _read_result(model, result, states)
     finally:
         RECORDING.reset(tokens[0])
@@ -127,7 +129,9 @@ def _declare(model: Model, name: str, default: Any) -> Any:
         starts, shape = _weights(f"{name}.initial", start)
         sources = [model.algebra.make("source", n) for n, _ in _elements(name, np.empty(shape))]
         for source, weight in zip(sources, starts.values()):
-            model.states[source] = Feedback(weight | ({} if named else {"tie": None}), default.delay)
+            model.states[source] = Feedback(
+                weight | ({} if named else {"tie": None}), default.delay
+            )
         return _signals(sources, shape)
     if _numeric(default):
         default = Parameter(default)
@@ -210,9 +214,9 @@ def _read_result(model: Model, result: Any, states: dict[str, np.ndarray]) -> No
     if not model.outputs:
         raise NetworkError("the function returns no outputs: return a signal, a tuple or a dict")
 
-    for name, term in model.outputs.items():
+    for output, term in model.outputs.items():
         if term.of.kind != "source":
-            model.names.setdefault(algebra.whole(term), name)
+            model.names.setdefault(algebra.whole(term), output)
     taken |= {*model.outputs}
     for variable, value in variables.items():
         for name, one in _elements(variable, _array(value)):

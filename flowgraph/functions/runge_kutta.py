@@ -19,7 +19,7 @@ def integrate(model: Model, dt: float) -> None:
         if state.delay > 1:
             raise NetworkError(
                 f"the state {source.detail!r} has delay={state.delay}, but with dt it has a rate "
-                "of change: for a dead time, call a part such as filters.direct_form([0, 0, 1], [1])"
+                "of change: for a dead time, call a part like filters.direct_form([0, 1], [1])"
             )
     moving = {source: state.value for source, state in states.items() if state.delay}
     if not moving:

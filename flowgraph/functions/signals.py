@@ -135,11 +135,9 @@ class _Recorded:
         try:
             # Most of numpy only moves elements about, or adds and multiplies them.
             result = np.empty(0).__array_function__(function, (np.ndarray,), values, options)
-        except (NetworkError, TypeError) as error:
-            if isinstance(error, TypeError) and "argument" in str(error):
-                raise
-            result = NotImplemented
-        if result is NotImplemented:
+        except (NetworkError, TypeError, ValueError) as error:
+            if isinstance(error, ValueError) and not isinstance(error.__cause__, NetworkError):
+                raise  # such as shapes that do not match
             refuse(f"{function.__name__} cannot be made a graph", _OWN_FUNCTION)
         return _wrapped(result)
 
@@ -174,9 +172,11 @@ class Signal(_Recorded, NDArrayOperatorsMixin):
 
     def __getattr__(self, name: str) -> Any:
         """For an array of objects, np.exp calls each one's `exp`. Others are an array's methods."""
-        if name.startswith("_") or not callable(function := getattr(np, name, None)):
+        function = None if name.startswith("_") else vars(np).get(name)
+        method = callable(function) and callable(getattr(np.ndarray, name, None))
+        if not (isinstance(function, np.ufunc) or method):
             raise AttributeError(f"a signal has no {name!r}")
-        return functools.partial(function, self)
+        return functools.partial(getattr(np, name), self)
 
     def __bool__(self) -> NoReturn:
         refuse(
@@ -198,9 +198,6 @@ class Signal(_Recorded, NDArrayOperatorsMixin):
             "an argument with a number for its default is a parameter, so define a fixed number "
             "outside the arguments",
         )
-
-    def __iter__(self) -> NoReturn:
-        self[0]
 
     def __getitem__(self, index: Any) -> NoReturn:
         refuse(

@@ -250,6 +250,9 @@ def from_lists(
         elif plain and type(name := branch.get("function")) is str and name in NONLINEARITIES:
             wiring.functions[edge] = NONLINEARITIES[name]
             values.append(0.0)
+        elif len(branch) == 2 and _within(value, bounds := branch.get("bounds")):
+            wiring.limits[edge] = bounds
+            values.append(value)
         elif isinstance(value := _read_branch(wiring, edge, branch, tied), np.ndarray):
             arrays[edge] = value
             values.append(0.0)
@@ -260,6 +263,13 @@ def from_lists(
     _check_ties(wiring, values)
     wiring.names = {name: wiring.names[name] for name in branches.in_order(wiring.names)}
     return wiring, Gains(np.array(values, float), arrays)
+
+
+def _within(weight: Any, bounds: Any) -> bool:
+    """Whether a weight and its bounds are plain floats in order, which need no more checks."""
+    if type(weight) is not float or type(bounds) is not tuple or len(bounds) != 2:
+        return False
+    return type(bounds[0]) is type(bounds[1]) is float and bounds[0] < weight < bounds[1]
 
 
 def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hashable, int]) -> Any:
