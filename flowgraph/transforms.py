@@ -69,7 +69,7 @@ def linearize(net: Network, signals: Mapping[Node, np.ndarray] | None = None) ->
             yield u, v, branch
 
     for _, v, branch in net.branches():
-        if "function" in branch and not nodes[v].get("lags"):
+        if "function" in branch and "lags" not in nodes[v]:
             nodes[v] = nodes[v] | {"lags": True}  # it keeps its RC dynamics (section C1.2.8.1)
     return net.assemble(net.graph, nodes.items(), edges())
 

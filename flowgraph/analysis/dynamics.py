@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from flowgraph.branches import Node
 from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
 from flowgraph.engine.loops import Loops
-from flowgraph.errors import NetworkError
+from flowgraph.errors import NetworkError, listing
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
@@ -178,8 +179,8 @@ def simulate(
         (patterns, inputs).
     tau : float or dict
         The time constant of all lagging nodes, or of some.
-    state : array_like, optional
-        The state at time 0, as (patterns, nodes) or one for all. By default, rest.
+    state : array_like or dict, optional
+        The state at time 0: (patterns, nodes), one row for all, or by node. By default, rest.
     dt : float, optional
         The longest step. By default it is a twentieth of the shortest τ / (1 + Σ|w|), where the
         sum is over the strongest fan-in.
@@ -254,6 +255,10 @@ def one_pattern(net: Network, x: ArrayLike) -> np.ndarray:
 
 def states(values: ArrayLike, nodes: list[Node], count: int | None, name: str) -> np.ndarray:
     """A state for each of `count` patterns, or with None any number of states."""
+    if isinstance(values, Mapping):
+        for node in values.keys() - set(nodes):
+            raise ValueError(f"{name} names {node!r}, which does not lag: name {listing(nodes)}")
+        values = np.column_stack(np.broadcast_arrays(*(values.get(node, 0.0) for node in nodes)))
     array = np.array(values, float, ndmin=2)
     rows = len(array) if count is None else count
     if array.shape not in ((rows, len(nodes)), (1, len(nodes))) or not np.isfinite(array).all():

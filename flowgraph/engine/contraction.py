@@ -81,7 +81,8 @@ class _Loop:
         lags = np.isin(nodes, list(wiring.lagging))
         self._count, self._units, self._paths = len(nodes), int(lags.sum()), None
         rising = all(bounds and bounds[0] >= 0 for bounds in ranges)
-        pure = lags[self._targets].sum() == len(ranges) == self._units
+        curved = np.isin(edges, list(wiring.functions))
+        pure = (lags[self._targets] == curved).all() and len(ranges) == self._units
         if rising and pure and self._units <= _MOST_UNITS and not wiring.varying:
             self._paths = self._between_units(lags)
 

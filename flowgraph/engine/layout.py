@@ -116,7 +116,8 @@ class Layout:
         for source in sources:
             fan_out[source] += 1
         # s must not be a y itself, which the slope of an earlier branch needs.
-        read_again, entered = kept | looped | wiring.lagging, looped.union(wiring.inputs)
+        read_again, entered = kept | looped, looped.union(wiring.inputs)
+        read_again.update(map(targets.__getitem__, wiring.functions))
         shares = {}
         for edge, function in wiring.functions.items():
             s, y = sources[edge], targets[edge]

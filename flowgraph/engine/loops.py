@@ -62,9 +62,12 @@ class Loops:
 
     def linear(self, nodes: Collection[int]) -> bool:
         """Whether a loop is, so that it has at most one isolated fixed point."""
-        functions = filter(None, map(self._wiring.functions.get, self.edges(nodes)))
-        straight = all(slopes(function) == (1, 1) for function in functions)
-        return straight and self._wiring.products.isdisjoint(nodes)
+        wiring, edges = self._wiring, self.edges(nodes)
+        functions = filter(None, map(wiring.functions.get, edges))
+        factors = [
+            wiring.targets[edge] for edge in edges if wiring.targets[edge] in wiring.products
+        ]
+        return len(set(factors)) == len(factors) and all(slopes(f) == (1, 1) for f in functions)
 
     def direct(self, nodes: Collection[int]) -> bool:
         """Whether whole steps that contract find what the dynamics would, whatever the weights."""

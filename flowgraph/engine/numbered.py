@@ -70,7 +70,9 @@ def numbered(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Netwo
     result has. So that result need not be made again when the weights change.
     """
     marks: list[dict[str, Any]] = [{}] * len(wiring.nodes)
-    lags = {"lags": True}
+    lags, instant = {"lags": True}, {"lags": False}
+    for edge in wiring.functions:
+        marks[wiring.targets[edge]] = instant
     for node in wiring.lagging:
         marks[node] = lags
     for key, nodes in ("bias", wiring.biases), ("product", wiring.products):
