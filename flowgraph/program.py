@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from flowgraph.data.arrays import Data
-from flowgraph.data.state import State
+from flowgraph.data.state import StateArray
 from flowgraph.derivatives.second import hessian_vector
 from flowgraph.graph.weights import checked_vector, checked_weights
 from flowgraph.network import Network
@@ -24,7 +24,7 @@ from flowgraph.running.snapshot import Snapshot, totals
 
 __all__ = ["Program", "compile", "forward", "gradient"]
 
-Start = ArrayLike | Mapping[Any, ArrayLike]
+State = ArrayLike | Mapping[Any, ArrayLike]
 Clamp = Mapping[Any, ArrayLike]
 
 
@@ -32,7 +32,7 @@ def forward(
     net: Network,
     x: ArrayLike | None = None,
     *,
-    state: Start | None = None,
+    state: State | None = None,
     clamp: Clamp | None = None,
     steps: int | None = None,
 ) -> Signals:
@@ -71,7 +71,7 @@ def gradient(
     cost: str | Cost = "quadratic",
     mask: ArrayLike | None = None,
     inputs: bool = False,
-    state: Start | None = None,
+    state: State | None = None,
     clamp: Clamp | None = None,
 ) -> Gradient:
     """The cost for targets `d`, and its derivative y_j·s̄_i for every free weight (C1.2.9).
@@ -135,7 +135,7 @@ class Program:
         self,
         x: ArrayLike | None = None,
         *,
-        state: Start | None = None,
+        state: State | None = None,
         clamp: Clamp | None = None,
         steps: int | None = None,
     ) -> Signals:
@@ -146,7 +146,7 @@ class Program:
         outputs = snapshot.observe(data, None, final)
         data.x = data.x.copy()  # the other signals are computed later, from what x is now
         observe = functools.partial(snapshot.signals, data)
-        return Signals(outputs, State.of(final, wiring), wiring, observe, data.shaped)
+        return Signals(outputs, StateArray.of(final, wiring), wiring, observe, data.shaped)
 
     def gradient(
         self,
@@ -156,7 +156,7 @@ class Program:
         cost: str | Cost = "quadratic",
         mask: ArrayLike | None = None,
         inputs: bool = False,
-        state: Start | None = None,
+        state: State | None = None,
         clamp: Clamp | None = None,
     ) -> Gradient:
         """As the function `gradient`."""
@@ -179,7 +179,11 @@ class Program:
         if math.isnan(value):
             snapshot.explain(data, vector)
         return Gradient(
-            value, vector, State.of(final, wiring), wiring, data.shaped(seen) if inputs else None
+            value,
+            vector,
+            StateArray.of(final, wiring),
+            wiring,
+            data.shaped(seen) if inputs else None,
         )
 
     def hessian_vector(

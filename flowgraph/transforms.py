@@ -155,8 +155,8 @@ def _ports_swapped(marks: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plain_sum(node: Node, marks: dict[str, Any]) -> dict[str, Any]:
-    if "product" in marks:
-        marks = {key: mark for key, mark in marks.items() if key != "product"}
+    if "product" in marks or "rest" in marks:
+        marks = {key: mark for key, mark in marks.items() if key not in ("product", "rest")}
     return marks | {"bias": False} if is_bias(node, marks) else marks
 
 

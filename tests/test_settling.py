@@ -287,3 +287,27 @@ def test_stability_agrees_on_loops_that_have_no_dynamics():
 def test_stiff_units_that_diverge_are_refused():
     with pytest.raises(fg.ConvergenceError):
         fg.forward(units([[50, 1], [1, 50]], "relu"), [1, 2])
+
+
+def test_a_node_can_say_whether_it_lags_and_where_it_rests():
+    """Three lags in this ring oscillate, and one does not."""
+    net = units(np.roll(np.eye(3), 1, axis=0) * -10)
+    net.nodes[1]["lags"] = net.nodes[2]["lags"] = False
+    assert lagging(net) == [0]
+    x = np.array([[0.01, 0.02, 0.03]])
+    for _ in range(2):  # with one lag, and with none
+        y = fg.forward(net, x).outputs
+        assert_allclose(y, np.tanh(x - 10 * np.roll(y, 1)), atol=1e-8)
+        assert fg.check_gradient(net, x, x).error < 1e-5
+        assert fg.backpropagate(net, x, x).back.nodes[1]["lags"] is False
+        net.nodes[0]["lags"] = False
+
+    latch = build("s", "y", ("s", "u", "tanh"), ("u", "y", 1), ("y", "s", 2))
+    latch.nodes["u"]["lags"] = False
+    latch.nodes["y"].update(lags=True, rest=-0.5)
+    for y in fg.forward(latch, [0]), fg.forward(latch, [0], state={}):
+        assert y.outputs == pytest.approx(-0.957504, abs=1e-6)
+    assert fg.forward(latch, [0], state={"y": 1}).outputs == pytest.approx(0.957504, abs=1e-6)
+    assert simulate(latch, [[0]], 30).states[0, [0, -1], 0] == pytest.approx([-0.5, -0.957504])
+    assert simulate(latch, [[0]], 1, state={"y": 1}).states[0, 0, 0] == 1
+    assert fg.forward(continuous_time(latch, 0.1), [0]).state.nodes == ["y"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -54,7 +55,7 @@ def continuous_time(
     dt: float,
     *,
     tau: PerNode = 1.0,
-    initial: PerNode = 0.0,
+    initial: PerNode | None = None,
     train_tau: bool = False,
     train_initial: bool = False,
 ) -> Network:
@@ -67,7 +68,7 @@ def continuous_time(
     Parameters
     ----------
     tau, initial : float or dict
-        The time constants, and the state at time 0. Nodes that a dict leaves out get 1 and 0.
+        The time constants, and the state at time 0. By default they are 1, and rest.
     train_tau, train_initial : bool
         Whether those are free weights too. They then follow the weights of `net`, which keep their
         order. Time constants stay positive, and `time_constants` reads them.
@@ -83,6 +84,8 @@ def continuous_time(
     require_lag(nodes)
     check("dt", dt, "0 < x")
     ratios = dt / checked_tau(tau, nodes)
+    if initial is None or isinstance(initial, Mapping):
+        initial = _at_rest(net, nodes) | {**(initial or {})}
     starts = per_node(initial, nodes, "initial", 0.0)
     timed = with_drives(net, nodes)
     for name in _ONE, *((node, part) for node in nodes for part in ("gap", "rate", "move", "next")):
@@ -166,7 +169,7 @@ def simulate(
     duration: float,
     *,
     tau: PerNode = 1.0,
-    state: ArrayLike | None = None,
+    state: ArrayLike | Mapping[Node, Any] | None = None,
     dt: float | None = None,
 ) -> Trajectory:
     """Hold each pattern at the inputs, and follow the RC dynamics (equation C1.2.14).
@@ -209,10 +212,15 @@ def simulate(
     for _, _, branch in timed.edges.data():
         if isinstance(branch.get("weight"), np.ndarray):
             branch["weight"] = np.repeat(branch["weight"], steps + 1, axis=-1)
+    state = _at_rest(net, nodes) | {**state} if isinstance(state, Mapping) else state
     state = None if state is None else states(state, nodes, len(x), "state")
     signals = forward(timed, np.repeat(x[:, None], steps + 1, axis=1), state=state)
     course = np.stack([signals[node] for node in nodes], axis=-1)
     return Trajectory(np.linspace(0, duration, steps + 1), nodes, course, signals)
+
+
+def _at_rest(net: Network, nodes: list[Node]) -> dict[Node, Any]:
+    return {node: net.nodes[node].get("rest", 0.0) for node in nodes}
 
 
 def opened(net: Network, nodes: list[Node]) -> Network:
@@ -253,7 +261,7 @@ def one_pattern(net: Network, x: ArrayLike) -> np.ndarray:
     return pattern
 
 
-def states(values: ArrayLike, nodes: list[Node], count: int | None, name: str) -> np.ndarray:
+def states(values: Any, nodes: list[Node], count: int | None, name: str) -> np.ndarray:
     """A state for each of `count` patterns, or with None any number of states."""
     if isinstance(values, Mapping):
         for node in values.keys() - set(nodes):

@@ -13,26 +13,28 @@ from flowgraph.data.columns import listed
 from flowgraph.graph.wiring import Wiring
 
 
-class State(np.ndarray):
+class StateArray(np.ndarray):
     """What the delays hold: an array with a row for each sequence, and a column for each node.
 
     `nodes` names the columns, and `by_node` is a dict of them. `state["name"]` is one too, for a
     name with text in it. Numbers index the array, and slices and sums are plain arrays.
     """
 
-    nodes: Sequence[Node] = ()
+    _names: Wiring | Sequence[Node] = ()
+
+    @property
+    def nodes(self) -> Sequence[Node]:
+        return _held(self._names) if isinstance(self._names, Wiring) else self._names
 
     @staticmethod
-    def of(final: np.ndarray | None, wiring: Wiring) -> State | None:
+    def of(final: np.ndarray | None, wiring: Wiring) -> StateArray | None:
         """From the engine's array, whose later columns are the starts of loops."""
         if final is None:
             return None
-        state = np.ascontiguousarray(final[:, : len(wiring.delayed)]).view(State)
-        state.nodes = [wiring.nodes[node] for node in wiring.delayed]
-        return state
+        return _labelled(np.ascontiguousarray(final[:, : len(wiring.delayed)]), wiring)
 
     def copy(self, order: Any = "C") -> Any:
-        return _labelled(np.array(self, order=order), self.nodes)
+        return _labelled(np.array(self, order=order), self._names)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
@@ -58,9 +60,24 @@ class State(np.ndarray):
         return repr(np.asarray(self))
 
 
-def _labelled(array: np.ndarray, nodes: Sequence[Node]) -> State:
-    state = array.view(State)
-    state.nodes = nodes
+def _held(wiring: Wiring) -> list[Node]:
+    """A name for each delayed node. The helper (q, "next") goes by that of q, which holds it."""
+    names = {node: wiring.nodes[node] for node in wiring.delayed}
+    for edge in wiring.delays:
+        end = wiring.targets[edge]
+        if names[wiring.sources[edge]] == (wiring.nodes[end], "next") and end not in names:
+            names[wiring.sources[edge]] = wiring.nodes[end]
+    return [*names.values()]
+
+
+def _at_rest(data: Data, wiring: Wiring, starts: list[int]) -> np.ndarray:
+    row = [0.0] * len(wiring.delayed) + [wiring.rest.get(node, 0.0) for node in starts]
+    return np.tile(np.array(row, data.x.dtype), (data.count, 1))
+
+
+def _labelled(array: np.ndarray, names: Wiring | Sequence[Node]) -> StateArray:
+    state = array.view(StateArray)
+    state._names = names
     return state
 
 
@@ -70,11 +87,10 @@ def _has_text(key: Any) -> bool:
 
 def read_state(data: Data, state: Any, wiring: Wiring, starts: list[int]) -> None:
     """Add to `data` what its delays hold at first, and then where the nodes `starts` start."""
-    columns = wiring.delayed or [node for node in starts if node in wiring.lagging]
-    names, width = [wiring.nodes[node] for node in columns], len(wiring.delayed) + len(starts)
-    if not width and (hasattr(state, "keys") or np.size(state)):
+    names = _held(wiring) or [wiring.nodes[node] for node in starts if node in wiring.lagging]
+    if not (names or starts) and (hasattr(state, "keys") or np.size(state)):
         raise ValueError("state is for networks with delays or loops: leave it out")
-    if isinstance(state, State) and state.nodes != names and set(state.nodes) == set(names):
+    if isinstance(state, StateArray) and state._names is not wiring and {*state.nodes} == {*names}:
         state = np.column_stack([*map(state.by_node.__getitem__, names)])
     if hasattr(state, "keys"):
         array = _state_by_node(state, data, wiring, starts)
@@ -86,7 +102,7 @@ def read_state(data: Data, state: Any, wiring: Wiring, starts: list[int]) -> Non
                 f"row for each {_item(wiring)} and the values of {listed(names)}: give that, one "
                 "row for all, or a dict by node"
             )
-        array, given = np.zeros((data.count, width), array.dtype), array
+        array, given = _at_rest(data, wiring, starts), array
         array[:, : len(names)] = given
     for item, column in np.argwhere(~np.isfinite(array))[:1]:
         raise ValueError(
@@ -107,11 +123,12 @@ def _state_by_node(state: Any, data: Data, wiring: Wiring, starts: list[int]) ->
     column = {name: k for k, name in reversed([*enumerate(names)])}
     ends = (wiring.edge(e) for e in wiring.delays if wiring.incoming[wiring.targets[e]] == [e])
     column |= {v: column[u] for u, v in ends}
-    array, keys = np.zeros((data.count, len(names)), data.x.dtype), dict[int, Any]()
+    array, keys = _at_rest(data, wiring, starts), dict[int, Any]()
     for node, value in dict(state).items():
         if node not in column:
+            known = [*_held(wiring), *names[len(wiring.delayed) :]]
             holder = "no delay holds" + " and no loop starts from" * bool(starts)
-            raise ValueError(f"state names {node!r}, which {holder}: name {listed(names)}")
+            raise ValueError(f"state names {node!r}, which {holder}: name {listed(known)}")
         if (other := keys.setdefault(column[node], node)) != node:
             raise ValueError(f"state names {other!r} and {node!r}, the ends of one delay: keep one")
         values = numbers(value, f"the state of {node!r}", data.x.dtype)

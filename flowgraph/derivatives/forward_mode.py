@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.data.state import State
+from flowgraph.data.state import StateArray
 from flowgraph.derivatives.joint import Derived, with_increments
 from flowgraph.engine.rule import derivative
 from flowgraph.errors import NetworkError
@@ -66,7 +66,7 @@ def rtrl(
     data = snapshot.read(x, d, mask, cost)
     value, vector = RealTime(cost).advance(snapshot, data, np.ones(data.count, bool))
     snapshot.observe(data, None, final := snapshot.new_state(data))
-    return Gradient(value, vector, State.of(final, snapshot.wiring), snapshot.wiring, None)
+    return Gradient(value, vector, StateArray.of(final, snapshot.wiring), snapshot.wiring, None)
 
 
 def gauss_newton(snapshot: Snapshot, data: Data, cost: str | Cost) -> np.ndarray:

@@ -28,6 +28,7 @@ class Header(NamedTuple):
     biases: Any  # the list of slots that are fixed at 1
     state: Any  # the list of slots that delays read, and then of those that loops start from
     delayed: Any  # how many are of the first kind
+    rest: Any  # for the others, the doubles that they start from without a state
     address: Any  # the slot that tells loops where their room is, or 0 if there are none
     room: Any  # its size in slots
     size: Any  # slots in a forward frame
@@ -128,10 +129,10 @@ def _lend_room(tile: Tile, h: Header, frame: Pointer) -> None:
 
 def _start_loops(tile: Tile, h: Header, a: Arrays, frame: Pointer) -> None:
     """At every step, loops start from the state that was given, or from rest."""
-    slots, lanes = at(h.state), tile.t.lanes
+    slots, lanes, rest = at(h.state), tile.t.lanes, Pointer(h.rest.ir, trace.FLOATS[64])
     _lend_room(tile, h, frame)
     for k in loop(slots[0], 1, h.delayed):
-        (frame + slots[1 + k] * lanes).store(frame.zeros(lanes))
+        (frame + slots[1 + k] * lanes).store(rest[k - h.delayed].to_float(tile.t.bits).splat(lanes))
     with when(a.initial.address > 0):
         tile.load(a.initial, tile.items, frame, slots)
 

@@ -23,12 +23,18 @@ class Loops:
         self.members = [nodes for level in self.levels[1] for nodes in level]
 
     @cached_property
+    def signals(self) -> set[int]:
+        """The nodes that depend on an input, a delay or a loop, and not on weights alone."""
+        wiring = self._wiring
+        moving = {*wiring.inputs, *(node for nodes in self.members for node in nodes)}
+        moving.update(wiring.targets[edge] for edge in wiring.delays)
+        return reachable(moving, wiring.targets, wiring.outgoing)
+
+    @cached_property
     def lagging(self) -> list[int]:
         """The outputs of nonlinear branches, but for mere functions of weights, such as exp(θ)."""
         wiring, names = self._wiring, self._wiring.nodes
-        moving = {*wiring.inputs, *(node for nodes in self.members for node in nodes)}
-        moving.update(wiring.targets[edge] for edge in wiring.delays)
-        weights = wiring.lagging - reachable(moving, wiring.targets, wiring.outgoing)
+        weights = wiring.lagging - self.signals
         weights &= {wiring.targets[edge] for edge in wiring.functions}
         weights -= {node for node in weights if (names[node], "sum") in wiring.node_numbers}
         return sorted(wiring.lagging - weights)

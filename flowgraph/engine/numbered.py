@@ -78,6 +78,8 @@ def numbered(wiring: Wiring, outputs: Sequence[int], kind: type[Network] = Netwo
     for key, nodes in ("bias", wiring.biases), ("product", wiring.products):
         for node in nodes:
             marks[node] = marks[node] | {key: True}
+    for node, value in wiring.rest.items():
+        marks[node] = marks[node] | {"rest": value}
     for side, ports in ("input", wiring.inputs), ("output", outputs):
         for place, node in enumerate(ports):
             marks[node] = marks[node] | {side: place}

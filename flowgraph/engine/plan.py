@@ -174,6 +174,7 @@ class Linked:
             biases=self._list([layout.slot[node] for node in plan.wiring.biases]),
             state=self._list([*map(layout.slot.__getitem__, plan.wiring.delayed), *layout.starts]),
             delayed=len(plan.wiring.delayed),
+            rest=self._hold(array("d", [plan.wiring.rest.get(n, 0) for n in layout.found.starts])),
             address=layout.address,
             room=-(-layout.room // plan.vector) * plan.vector,
             size=forward.size,
@@ -215,7 +216,7 @@ class Linked:
         other.record = other._hold(array("q", other.header))
         return other
 
-    def _hold(self, numbers: array[int]) -> int:
+    def _hold(self, numbers: array[Any]) -> int:
         """Keep an array alive, and return its address."""
         self._arrays.append(numbers)
         return numbers.buffer_info()[0]

@@ -120,8 +120,10 @@ class Scheduler(Emitter):
         wiring = self.wiring
         if state in wiring.lagging:
             return Role.LAGS
-        role = Role.UNKNOWN if state in self.layout.found.unknowns else Role.JUNCTION
-        fed = state in self._inputs or any(wiring.sources[e] not in wiring.biases for e in outer)
+        found = self.layout.found
+        role = Role.UNKNOWN if state in found.unknowns else Role.JUNCTION
+        entering = (e in wiring.delays or wiring.sources[e] in found.signals for e in outer)
+        fed = state in self._inputs or any(entering)
         return role | Role.FED if fed else role
 
     def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:

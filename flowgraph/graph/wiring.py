@@ -19,6 +19,7 @@ from flowgraph.errors import NetworkError
 from flowgraph.graph import insides
 from flowgraph.graph.insides import Adjacency, components
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+from flowgraph.support.ranges import check
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Wiring:
     ties: dict[int, int] = field(default_factory=dict)  # to the first edge of the same tie
     names: dict[str, int] = field(default_factory=dict)  # of parameters, to their first edges
     limits: dict[int, Interval] = field(default_factory=dict)  # the bounds of each edge with any
+    rest: dict[int, float] = field(default_factory=dict)  # where a loop's nodes start, if not at 0
 
     @cached_property
     def free(self) -> np.ndarray:
@@ -227,6 +229,7 @@ def from_lists(
         list(net), sources, targets, [], [], biases=set(), products=set(), lagging=set()
     )
     marked: list[tuple[int, Attributes]] = []
+    instant = set[int]()
     for k, (node, marks) in enumerate(insides.marks(net).items()):
         if marks or node is branches.BIAS:
             if "input" in marks or "output" in marks:
@@ -235,8 +238,11 @@ def from_lists(
                 wiring.biases.add(k)
             if marks.get("product"):
                 wiring.products.add(k)
-            if marks.get("lags"):
-                wiring.lagging.add(k)
+            if "lags" in marks:
+                (wiring.lagging if marks["lags"] else instant).add(k)
+            if "rest" in marks:
+                check(f"the rest of node {node!r}", marks["rest"], "finite", NetworkError)
+                wiring.rest[k] = float(marks["rest"])
     wiring.inputs, wiring.outputs = ports(marked, "input"), ports(marked, "output")
     _check_ports(wiring, marked)
     edges = list(edges) if wiring.products else edges
@@ -259,6 +265,7 @@ def from_lists(
         else:
             values.append(value)
     wiring.lagging.update(map(wiring.targets.__getitem__, wiring.functions))
+    wiring.lagging -= instant
     _check_nodes(wiring, edges)
     _check_ties(wiring, values)
     wiring.names = {name: wiring.names[name] for name in branches.in_order(wiring.names)}
