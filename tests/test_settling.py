@@ -311,3 +311,10 @@ def test_a_node_can_say_whether_it_lags_and_where_it_rests():
     assert simulate(latch, [[0]], 30).states[0, [0, -1], 0] == pytest.approx([-0.5, -0.957504])
     assert simulate(latch, [[0]], 1, state={"y": 1}).states[0, 0, 0] == 1
     assert fg.forward(continuous_time(latch, 0.1), [0]).state.nodes == ["y"]
+
+
+def test_a_plain_loop_that_runs_away_is_not_excused_by_another():
+    net = build("x", "b", ("x", "u", "tanh"), ("u", "a", 1), ("a", "a", 2), ("a", "b", 1))
+    net.update(build("", "", ("b", "b", 3), ("b", "v", "tanh"), ("v", "b", -0.1)).edges.data())
+    with pytest.raises(fg.ConvergenceError, match="loop through 'a' rests"):
+        fg.forward(net, [1])

@@ -92,12 +92,12 @@ class Loops:
     def joined(self) -> Levels:
         """The levels if each loop of units takes in the units that feed it.
 
-        Those start from rest too, and their course may decide where the loop ends. Products, and
-        nonlinearities whose slope has no bound, count as settled already.
+        Those start from rest too, and their course may decide where the loop ends. Products,
+        plain cycles, and nonlinearities whose slope has no bound count as settled already.
         """
         wiring = self._wiring
         barred = {wiring.targets[e] for e, f in wiring.functions.items() if not slopes(f)}
-        barred |= wiring.products
+        barred |= wiring.products | self.unknowns
         for nodes in self.members:
             barred.update(() if barred.isdisjoint(nodes) else nodes)
         usable = [
@@ -106,7 +106,7 @@ class Loops:
         ]
         ends = {n[0] for n in self.members if n[0] not in barred and not self.linear(n)}
         feeding = reachable(ends, wiring.sources, usable)
-        # Not those that a barred node waits for, if it leads to a loop: it would be drawn in too.
+        # A barred node between two of them would be drawn in too, so what it waits for stays out.
         instant = [[e for e in edges if e not in wiring.delays] for edges in wiring.incoming]
         waited = barred & reachable(set(feeding), wiring.sources, instant)
         feeding -= reachable(waited, wiring.sources, instant)
