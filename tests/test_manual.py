@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = [*sorted((ROOT / "examples").glob("[!_]*.py")), ROOT / "examples/benchmark/run.py"]
 EXTRAS = "neat", "torch", "onnx", "onnxruntime", "dask", "sympy", "jax"
+NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 
 
 def skip_without_extras(text):
@@ -36,15 +37,22 @@ def run(arguments, folder):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
+def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch, capsys):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
-    for block in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+    blocks = r"^```python\n(.*?)^```(?:\n+```text\n(.*?)^```)?"
+    for block, shown in re.findall(blocks, text, re.MULTILINE | re.DOTALL):
         skip_without_extras(block)
         exec(compile(block, page.name, "exec"), names)
+        printed = capsys.readouterr().out
+        if shown:
+            # The last digits may differ between CPUs.
+            assert NUMBER.sub("0", printed).split() == NUMBER.sub("0", shown).split(), printed
+            numbers = [[float(n) for n in NUMBER.findall(one)] for one in (printed, shown)]
+            assert numbers[0] == pytest.approx(numbers[1], rel=0.02, abs=1e-5), printed
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)

@@ -256,9 +256,9 @@ def from_lists(
         elif plain and type(name := branch.get("function")) is str and name in NONLINEARITIES:
             wiring.functions[edge] = NONLINEARITIES[name]
             values.append(0.0)
-        elif len(branch) == 2 and _within(value, bounds := branch.get("bounds")):
-            wiring.limits[edge] = bounds
-            values.append(value)
+        elif len(branch) == 2 and _within(value, branch.get("bounds")):
+            wiring.limits[edge] = branch["bounds"]
+            values.append(branch["weight"])
         elif isinstance(value := _read_branch(wiring, edge, branch, tied), np.ndarray):
             arrays[edge] = value
             values.append(0.0)
