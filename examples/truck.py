@@ -56,7 +56,7 @@ def main():
     print(f"{docked.mean():.0%} of new starts end within 0.5 m and 3 degrees, without jackknifing")
     print("The trained controller is an ordinary network:", repr(net.parts["controller"]))
 
-    ax = Figure((7, 3.4), layout="constrained").add_subplot(xlabel="x (m)", ylabel="y (m)")
+    ax = Figure((7, 2.3), layout="constrained").add_subplot(xlabel="x (m)", ylabel="y (m)")
     ax.plot(run["x"][:30].T, run["y"][:30].T, color="#0072B2", linewidth=0.8)
     ax.plot(run["x"][:30, 0], run["y"][:30, 0], "k.")
     ax.set_aspect("equal")
