@@ -106,15 +106,18 @@ def figures() -> Iterator[tuple[str, Figure]]:
     yield "matrix", fg.draw(fg.layered([40, 120, 90, 40, 10]))
 
 
+def save(figure: Figure, path: Path, dpi: int = 140) -> None:
+    figure.savefig(path, dpi=dpi)
+    with Image.open(path) as image:  # a palette makes the file a third of the size
+        small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
+    small.save(path, optimize=True)
+    print(path)
+
+
 def main(folder: Path, quick: bool = False) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in itertools.islice(figures(), 1 if quick else None):
-        path = folder / f"{name}.png"
-        figure.savefig(path, dpi=110 if name in ("irregular", "matrix") else 140)
-        with Image.open(path) as image:  # a palette makes the file a third of the size
-            small = image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE)
-        small.save(path, optimize=True)
-        print(path)
+        save(figure, folder / f"{name}.png", 110 if name in ("irregular", "matrix") else 140)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def texts(figure, panel=0):
 
 
 def prose(figure, panel=-1):
-    return " ".join(texts(figure, panel))
+    return " ".join(" ".join(texts(figure, panel)).split())
 
 
 def chain(names):
@@ -59,8 +59,8 @@ def test_every_name_gain_and_nonlinearity_is_written():
 
 def test_ties_and_frozen_gains_are_marked():
     net = fg.Network()
-    net.add_gain("a", "b", 3.0, tie="k")
-    net.add_gain("b", "c", 3.0, tie="k")
+    net.add_gain("a", "b", 3.0, tie=0)
+    net.add_gain("b", "c", 3.0, tie=0)
     net.add_gain("c", "d", 4.0, trainable=False)
     figure = fg.draw(net)
     assert texts(figure).count("3 (a)") == 2
@@ -90,9 +90,9 @@ def test_linearized_networks_show_their_slopes():
 
 def test_backprop_without_data_uses_the_chapters_symbols():
     figure = fg.draw_backprop(fg.layered([2, 2, 1]), highlight=("x2", "h1"))
-    assert {"y1", "s3", "y3", "w13", "w03", "w45", "S"} <= set(texts(figure, 0))
-    assert {f"s{BAR}3", f"y{BAR}5", "w13", "S′(s3)"} <= set(texts(figure, 1))
-    assert f"∂E/∂w23 = y2 · s{BAR}3" in texts(figure, 1)
+    assert {"yx1", "sh1", "yh1", "wx1,h1", "w0,h1", "wh2,o1", "S"} <= set(texts(figure, 0))
+    assert {f"s{BAR}h1", f"y{BAR}o1", "wx1,h1", "S′(sh1)"} <= set(texts(figure, 1))
+    assert f"∂E/∂wx2,h1 = yx2 · s{BAR}h1" in texts(figure, 1)
 
 
 def test_backprop_shows_values_worked_by_hand():
@@ -101,10 +101,11 @@ def test_backprop_shows_values_worked_by_hand():
     net.add_nonlinear("s", "y", "square")
     net.add_output("y")
     figure = fg.draw_backprop(net, [[1.0], [1.5]], [[0.0], [8.0]], pattern=1, highlight=("x", "y"))
-    assert {"y1 = 1.5", "s2 = 3", "y2 = 9"} <= set(texts(figure, 0))
-    assert {f"y{BAR}2 = 2", "S′ = 6", f"s{BAR}2 = 12", f"y{BAR}1 = 24"} <= set(texts(figure, 1))
-    assert f"∂E/∂w12 = y1 · s{BAR}2 = 1.5 × 12 = 18" in texts(figure, 1)
-    assert "∂E/∂w = 50." in prose(figure)
+    assert {"yx = 1.5", "sy = 3", "yy = 9"} <= set(texts(figure, 0))
+    assert {f"y{BAR}y = 2", "S′ = 6", f"s{BAR}y = 12", f"y{BAR}x = 24"} <= set(texts(figure, 1))
+    assert f"∂E/∂wxy = yx · s{BAR}y = 1.5 × 12 = 18" in texts(figure, 1)
+    assert "Summed over 2 patterns, ∂E/∂w = 50." in prose(figure)
+    assert "(9 − 8)2 = 1 here, and 17 over 2 patterns" in prose(figure)
 
 
 def test_what_enters_a_loop_from_outside_is_shown():
@@ -114,24 +115,26 @@ def test_what_enters_a_loop_from_outside_is_shown():
     net.add_gain("y", "y", 0.5)
     net.add_output("y")
     figure = fg.draw_backprop(net, [[0.0], [1.5]], [[0.0], [-1.0]], pattern=1)
-    assert {"x = 1.5", "y1 = 3", "o = 3"} <= set(texts(figure, 0))
-    assert {f"o{BAR} = 8", f"s{BAR}1 = 16", f"x{BAR} = 16"} <= set(texts(figure, 1))
-    assert f"o{BAR} = 2(o − d) = 2(3 + 1) = 8" in texts(figure, 1)
+    assert {"x = 1.5", "yy = 3", "o = 3"} <= set(texts(figure, 0))
+    assert {f"o{BAR} = 8", f"s{BAR}y = 16", f"x{BAR} = 16"} <= set(texts(figure, 1))
+    assert f"o{BAR} = 2(o − d) = 2(3 − (−1)) = 8" in texts(figure, 1)
+    assert "Network at its fixed point, pattern 1" in texts(figure, 0)
 
 
 @pytest.mark.parametrize(
     ("options", "line"),
     [
-        ({}, f"y{BAR}3 = 2(y3 − d2) = 2(0.5 − 1) = −1"),
-        ({"mask": [[1, 3]]}, f"y{BAR}3 = ∂E/∂y3 = −3,  for d2 = 1"),
-        ({"mask": [[1, 0]]}, f"y{BAR}3 = ∂E/∂y3 = 0,  masked"),
-        ({"cost": "logistic"}, f"s{BAR}3 = ∂E/∂s3 = −0.5,  for d2 = 1"),
+        ({}, f"y{BAR}o2 = 2(yo2 − do2) = 2(0.5 − 1) = −1"),
+        ({"mask": [[1, 3]]}, f"y{BAR}o2 = 2mo2(yo2 − do2) = 2 × 3 × (0.5 − 1) = −3"),
+        ({"mask": [[1, 0]]}, "= 2 × 0 × (0.5 − ?) = 0"),
+        ({"cost": "logistic"}, f"logistic(0) = 0.5, o{BAR}o2 = po2 − do2 = 0.5 − 1 = −0.5"),
+        ({"cost": fg.Cost(np.subtract, np.add)}, f"y{BAR}o2 = ∂E/∂yo2 = 1.5, for do2 = 1"),
     ],
 )
 def test_the_error_of_each_output_is_worked_out(options, line):
     net = fg.layered([1, 2], output="logistic")
     net.weights = np.zeros(4)
-    assert line in texts(fg.draw_backprop(net, [[1]], [[0, 1]], **options), 1)
+    assert line in prose(fg.draw_backprop(net, [[1]], [[0, 1]], **options))
 
 
 def test_steps_are_shown_in_forward_time():
@@ -139,8 +142,8 @@ def test_steps_are_shown_in_forward_time():
     x, d = [[1.0], [0.0], [0.0]], np.zeros((3, 1))
     for step, y, error in (0, "2", "5.25"), (1, "1", "2.5"), (-1, "0.5", "1"):
         figure = fg.draw_backprop(accumulator(), x, d, step=step)
-        assert f"y3 = {y}" in texts(figure, 0)
-        assert f"s{BAR}3 = {error}" in texts(figure, 1)
+        assert f"yy = {y}" in texts(figure, 0)
+        assert f"s{BAR}y = {error}" in texts(figure, 1)
         assert f"o{BAR} = {2 * float(y):g}" in texts(figure, 1)
 
 
@@ -162,9 +165,61 @@ def test_the_highlighted_total_is_the_gradient(view):
     assert f"tied branches, ∂E/∂w = {number(fg.gradient(net, X, X)[branch])}." in prose(figure)
 
 
-def test_a_cross_entropy_says_where_its_errors_enter():
-    figure = fg.draw_backprop(fg.layered([2, 1], output="logistic"), X, D, cost="logistic")
+def test_the_error_of_a_cross_entropy_enters_at_the_sum():
+    net = fg.layered([2, 1], output="logistic")
+    net.weights = np.zeros(3)
+    figure = fg.draw_backprop(net, X, D, cost="logistic")
     assert "errors enter at the sums" in prose(figure)
+    assert {f"o{BAR} = 0.5", f"s{BAR}o1 = 0.5"} <= set(texts(figure, 1))
+    assert f"y{BAR}o1" not in prose(figure)
+
+
+def test_a_softmax_shows_its_probabilities_and_the_true_class():
+    net = fg.layered([1, ["cat", "dog"]])
+    net.weights = np.zeros(4)
+    net.set_weight("x1", "cat", np.log(3))
+    said = prose(fg.draw_backprop(net, [[1]], [[0, 1]], cost="softmax"))
+    assert "= 4. True class: dog pcat = exp(1.1) / 4 = 0.75," in said
+    assert "−[0 ln 0.75 + 1 ln 0.25] = 1.39" in said
+
+
+def test_a_delay_says_what_it_delivers_and_from_which_step():
+    # As above: y is 2, 1, 0.5, and the delay's own node gets half of s̄, which is 5.25, 2.5, 1.
+    x, d = [[[1.0], [0.0], [0.0]]] * 2, np.zeros((2, 3, 1))
+    for step, forward, backward in [
+        (0, "0 at the start", "1.25 from step 1"),
+        (1, "2 from step 0", "0.5 from step 2"),
+        (2, "1 from step 1", "0 at the end"),
+    ]:
+        figure = fg.draw_backprop(accumulator(), x, d, pattern=1, step=step, highlight=("x", "y"))
+        assert f"z−1: {forward}" in texts(figure, 0)
+        assert f"z+1: {backward}" in texts(figure, 1)
+    assert "Summed over 2 sequences of 3 steps," in prose(figure)
+
+
+def test_parameters_show_their_names():
+    net = chain("ab")
+    net.add_gain("b", "c", 1.0, tie="rate", trainable=False)
+    net.add_gain("a", "c", 3.0, tie="k")
+    net.add_delay("c", "b", initial=0.5, tie="start")
+    assert {"rate = 1", "k = 3", "z−1, from start = 0.5"} <= set(texts(fg.draw(net)))
+    assert {"rate", "k"} <= set(texts(fg.draw_backprop(net), 1))
+    figure = fg.draw_backprop(net, [1, 2], [0, 0], highlight=("a", "c"))
+    assert f"∂E/∂k = {number(fg.gradient(net, [1, 2], [0, 0])['k'])}." in prose(figure)
+    assert 'label="k = 3"' in fg.drawing.to_dot(net)
+
+
+def test_numbered_nodes_keep_their_numbers():
+    net = fg.from_networkx(nx.DiGraph([(0, 2), (1, 2)]), [0, 1], [2])
+    assert {"w02", "w12", "wbias,2"} <= set(texts(fg.draw_backprop(net)))
+
+
+def test_long_names_are_cut_so_that_they_differ():
+    middles = "left", "right", "r" * 40 + "1" + "r" * 40, "r" * 40 + "2" + "r" * 40
+    names = [f"temperature of the {middle} tank in degrees" for middle in middles]
+    written = [text for text in texts(fg.draw(chain(names))) if text.startswith("temp")]
+    assert len(set(written)) == 4
+    assert any("left" in text and len(text) <= 24 for text in written)
 
 
 def test_names_stay_text_in_figures():
@@ -186,7 +241,7 @@ def test_names_stay_text_in_dot():
         escapes = {"\\\\": "\\", '\\"': '"'}
         return html.unescape(re.sub(r"\\.", lambda m: escapes[m[0]], part.get("label")[1:-1]))
 
-    assert [shown(node) for node in graph.get_nodes()] == list(map(str, net))
+    assert [shown(node) for node in graph.get_nodes()] == [*map(str, NAMES), "1", "'1'"]
     assert len(graph.get_edges()) == net.size()
     assert [shown(edge) for edge in graph.get_edge("2", "2")] == ["−0.5"]
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 import flowgraph as fg
-from flowgraph.drawing import layout, notation, views
+from flowgraph.drawing import branch_view, layout, notation
 from flowgraph.drawing.diagram import Diagram
 
 ROOT = Path(__file__).parent.parent
@@ -45,8 +45,8 @@ def networks(draw):
 
 def scene_of(net):
     diagram = Diagram(net)
-    panel = notation.Panel(texts=notation.named(diagram))
-    return views.scenes(diagram, [panel], "branches", None)[0], diagram
+    written = branch_view.writes_gains(diagram, None)
+    return branch_view.scenes(diagram, [notation.named(diagram)], None, written)[0], diagram
 
 
 def assert_clear(ax):

@@ -65,8 +65,8 @@ def test_backprop_keeps_the_users_symbols(sympy):
     figure = fg.draw_backprop(with_gain(-sympy.Symbol("f")), highlight=("$u$", "alpha"))
     for panel in 0, 1:
         assert {"-f", "2"} <= set(texts(figure, panel))
-        assert not {"w12", "w23"} & set(texts(figure, panel))
-    assert f"∂E/∂w = y1 · s{BAR}2,  for w = -f" in texts(figure, 1)
+        assert not any(text.startswith("w") for text in texts(figure, panel))
+    assert f"∂E/∂w = y$u$ · s{BAR}alpha,  for w = -f" in texts(figure, 1)
 
 
 def classifier():

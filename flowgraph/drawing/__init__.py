@@ -6,7 +6,17 @@ turns the two into a `Scene` of plain marks, and matplotlib or the explorer's pa
 
 from flowgraph.drawing.dot import to_dot
 from flowgraph.drawing.explorer import Explorer, explore
+from flowgraph.drawing.explorer.recording import Recording
 from flowgraph.drawing.figures import draw, draw_backprop, layout
 from flowgraph.drawing.proof_figure import draw_proof
 
-__all__ = ["Explorer", "draw", "draw_backprop", "draw_proof", "explore", "layout", "to_dot"]
+__all__ = [
+    "Explorer",
+    "Recording",
+    "draw",
+    "draw_backprop",
+    "draw_proof",
+    "explore",
+    "layout",
+    "to_dot",
+]

@@ -16,7 +16,7 @@ from flowgraph.drawing.scene import BLUE, GREEN, INK, PAPER, Key, Label, Line, S
 from flowgraph.drawing.shading import Scale
 from flowgraph.drawing.text import extent
 
-MAX_LABELLED = 64
+MAX_WRITTEN = 64
 """The most links that have their gains written beside them, unless the caller asks for more."""
 
 _SIZES = {"branch": 10.0, "constant": 10.0}
@@ -25,6 +25,12 @@ _INCREMENTS = "extra", "inlet"
 
 def _size(key: Key) -> float:
     return _SIZES.get(key[0], 11.0)
+
+
+def writes_gains(diagram: Diagram, labels: bool | None) -> bool:
+    """Whether the gains are written out, given what the caller asked for."""
+    gains = (e for e in diagram.joins if e not in diagram.boxed and not diagram.is_wire(e))
+    return sum(1 for _ in gains) <= MAX_WRITTEN if labels is None else labels
 
 
 def lay_out(
@@ -39,10 +45,17 @@ def lay_out(
 
 
 def scenes(
-    diagram: Diagram, panels: Sequence[Panel], pos: Positions | None, labels: bool
+    diagram: Diagram,
+    panels: Sequence[Panel],
+    pos: Positions | None,
+    labels: bool,
+    highlight: int | None = None,
 ) -> list[Scene]:
     geometry = lay_out(diagram, panels, pos, labels)
     pictures = [_picture(geometry, panel) for panel in panels]
+    if highlight is not None:
+        for scene in pictures:
+            scene.highlight({("branch", highlight)})
     notes = pictures[-1].notes
     if not labels:
         notes.append("The gains are not written out.")
@@ -51,28 +64,28 @@ def scenes(
     if any(diagram.is_frozen(edge) for edge in diagram.edges):
         notes.append("A hollow arrowhead marks a frozen gain.")
     if diagram.ties:
-        notes.append(
-            "Green gains are tied" + (" to those with the same letter." if labels else ".")
-        )
+        marked = "letter" if diagram.tie_letters else "name"
+        notes.append("Green gains are tied" + f" to those with the same {marked}" * labels + ".")
     return pictures
 
 
 def _picture(geometry: Geometry, panel: Panel) -> Scene:
     diagram, scene = geometry.diagram, Scene()
     backward = panel.transposed != diagram.transposed
-    scale = Scale(panel.branches, diagram.links, diagram.biases) if panel.branches else None
+    shading = panel.branches
+    scale = Scale(shading, diagram.joins, shading.values[diagram.biases]) if shading else None
     entering, leaving = Counter[int](), Counter[int]()
     for key in geometry.curves:
         kind, number = key
         if key in panel.hidden:
             continue
-        if kind in ("input", "output"):
+        if kind in ("input", "output", "feed"):
             _port(scene, geometry, key, backward)
             (entering if kind == "input" else leaving)[number] += 1
         else:
             _branch(scene, geometry, key, backward, scale)
-            entering[diagram.targets[number]] += 1
-            leaving[diagram.sources[number]] += kind != "inlet"
+            entering[diagram.targets[number]] += key not in panel.idle
+            leaving[diagram.sources[number]] += kind != "inlet" and key not in panel.idle
     for node, centre in geometry.nodes.items():
         fan_in, fan_out = (entering[node], leaving[node])[:: -1 if backward else 1]
         product = node in diagram.wiring.products and not panel.linear
@@ -85,8 +98,8 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
             label = Label(text, geometry.centre(key, extent(text, size)), color, size, key)
             scene.labels.append(label)
             if key in geometry.crossed:
-                scene.shapes.insert(0, Shape(marks.rectangle(label.box), "#ffffffd9", PAPER, 0))
-    scene.fade({(kind, node) for node in diagram.unused for kind in ("input", "node")})
+                scene.shapes.insert(0, Shape(marks.rectangle(label.box), marks.VEIL, PAPER, 0))
+    scene.fade(panel.idle | {(kind, node) for node in diagram.unused for kind in ("input", "node")})
     if scale:
         _, _, right, top = scene.bounds
         scale.add_bar(scene, right + 18, top)
@@ -125,7 +138,7 @@ def _branch(
 
 def _port(scene: Scene, geometry: Geometry, key: Key, backward: bool) -> None:
     """An arrow that points out at its tip, or in at its middle."""
-    curve, leaving = geometry.curves[key], (key[0] == "output") != backward
+    curve, leaving = geometry.curves[key], (key[0] != "input") != backward
     inset = 4.0 if leaving else 12.0
     point, way = curve.at(inset if key[0] == "input" else curve.length - inset)
     scene.lines.append(Line(curve.corners, key=key))

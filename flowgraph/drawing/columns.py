@@ -90,8 +90,8 @@ def heights(
     level, twins = np.arange(len(nodes), dtype=float), _twins(springs, ranks, chains)
     small = len(nodes) + sum(2 * (ranks[v] - ranks[u]) - 1 for u, v, *_ in springs) <= MAX_UNTANGLED
     if small:
-        springs, blocks = _split_long(springs, ranks, room)
-        level = untangle(ranks, blocks, [(u, v) for u, v, *_ in springs], chains)
+        springs, strands = _split_long(springs, ranks, room)
+        level = untangle(ranks, strands, [(u, v) for u, v, *_ in springs], chains)
     level = _relax(
         level, np.array(ranks), np.array(room), springs, chains + twins, reorder=not small
     )
@@ -123,18 +123,18 @@ def _split_long(
 ) -> tuple[list[Spring], list[int]]:
     """Give a link a slim node of its own in each column that it passes, to keep a way open.
 
-    The slim nodes of one link make a block, and every other node is a block by itself.
+    The slim nodes of one link make a strand, and every other node is a strand by itself.
     """
-    short, blocks = [], list(range(len(ranks)))
+    short, strands = [], list(range(len(ranks)))
     for u, v, drop, pull in springs:
         passed = range(ranks[u] + 1, ranks[v])
         way = [u, *range(len(ranks), len(ranks) + len(passed)), v]
         ranks.extend(passed)
         room.extend([0.0] * len(passed))
-        blocks += [blocks[-1] + 1] * len(passed)
+        strands += [strands[-1] + 1] * len(passed)
         pull *= 0.6 if passed else 1
         short += [(a, b, drop * (a == u), pull) for a, b in itertools.pairwise(way)]
-    return short, blocks
+    return short, strands
 
 
 def _relax(

@@ -1,7 +1,7 @@
 """An order for the nodes of each column, in which few links cross.
 
-The method is global sifting. All columns take their order from one list of blocks, where a block is
-a node, or the stretch of a long link between its ends. One block at a time moves to its best place.
+The method is global sifting. All columns take their order from one list of strands. A strand is a
+node, or the stretch of a long link between its ends. One at a time, each moves to its best place.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ import networkx as nx
 import numpy as np
 
 STARTS = 6
-PATIENCE = 3  # rounds without gain, in which blocks drift between equally good places
+PATIENCE = 3  # rounds without gain, in which strands drift between equally good places
 
 Link = tuple[int, int]
 
 
 def untangle(
     ranks: Sequence[int],
-    blocks: Sequence[int],
+    strands: Sequence[int],
     links: Sequence[Link],
     chains: Sequence[Sequence[int]],
 ) -> np.ndarray:
@@ -28,41 +28,41 @@ def untangle(
 
     Parameters
     ----------
-    ranks, blocks : sequence
-        The column and the block of each node. Blocks are numbered from 0.
+    ranks, strands : sequence
+        The column and the strand of each node. Strands are numbered from 0.
     links : sequence
         Each leads from one column to the next.
     chains : sequence
-        Lists of blocks that must stay in their order.
+        Lists of strands that must stay in their order.
     """
-    sifter = _Sifter(np.array(ranks), np.array(blocks, int), links, chains)
+    sifter = _Sifter(np.array(ranks), np.array(strands, int), links, chains)
     best, fewest = np.zeros(sifter.count), np.inf
     for place in itertools.islice(sifter.starts(), STARTS):
         if (count := sifter.sift(place)) < fewest:
             best, fewest = place, count
         if not fewest:
             break
-    return best[list(blocks)].astype(float)
+    return best[list(strands)].astype(float)
 
 
 class _Sifter:
     def __init__(
         self,
         ranks: np.ndarray,
-        blocks: np.ndarray,
+        strands: np.ndarray,
         links: Sequence[Link],
         chains: Sequence[Sequence[int]],
     ) -> None:
-        self.count, self._chains = blocks.max(initial=-1) + 1, chains
+        self.count, self._chains = strands.max(initial=-1) + 1, chains
         pairs = [pair for chain in chains for pair in itertools.pairwise(chain)]
         self._below, self._above = dict(pairs), {v: u for u, v in pairs}
         ends = np.array(sorted(set(links)), int).reshape(-1, 2)
-        self._ends, gap = blocks[ends], ranks[ends[:, 0]]
+        self._ends, gap = strands[ends], ranks[ends[:, 0]]
         one, other = (self._ends[k] for k in np.nonzero(gap[:, None] == gap))
         # Links a - b and c - d cross if a lies above c but b below d. Each has a row from each end.
         rivals = np.hstack([one, other])[(one != other).all(axis=1)]
         self._rivals = rivals = np.vstack([rivals, rivals[:, [1, 0, 3, 2]]])
-        self._own = [rivals[rivals[:, 0] == block, 1:].T for block in range(self.count)]
+        self._own = [rivals[rivals[:, 0] == strand, 1:].T for strand in range(self.count)]
 
     def starts(self) -> Iterator[np.ndarray]:
         """Places to start from: the network's order, a search that untangles trees, and chance."""
@@ -81,8 +81,8 @@ class _Sifter:
         for turn in itertools.count():
             if not fewest or idle == PATIENCE:
                 break
-            for block in range(self.count):
-                self._move(trial, block, downwards=turn % 2 == 0)
+            for strand in range(self.count):
+                self._move(trial, strand, downwards=turn % 2 == 0)
             idle += 1
             if (count := self._crossings(trial)) < fewest:
                 place[:], fewest, idle = trial, count, 0
@@ -90,17 +90,17 @@ class _Sifter:
 
     def _crossings(self, place: np.ndarray) -> int:
         a, b, c, d = place[self._rivals.T]
-        return np.count_nonzero((a < c) != (b < d)) // 4
+        return int(np.count_nonzero((a < c) != (b < d))) // 4
 
-    def _move(self, place: np.ndarray, block: int, downwards: bool) -> None:
-        place -= place > place[block]
-        b, c, d = self._own[block]
+    def _move(self, place: np.ndarray, strand: int, downwards: bool) -> None:
+        place -= place > place[strand]
+        b, c, d = self._own[strand]
         # Passing c makes or undoes a crossing. A level stretch crosses while between c and d.
-        change = np.sign(place[d] - place[np.where(b == block, c, b)])
+        change = np.sign(place[d] - place[np.where(b == strand, c, b)])
         cost = np.bincount(place[c] + 1, change, self.count).cumsum()
-        first = place[self._above[block]] + 1 if block in self._above else 0
-        last = place[self._below[block]] if block in self._below else self.count - 1
+        first = place[self._above[strand]] + 1 if strand in self._above else 0
+        last = place[self._below[strand]] if strand in self._below else self.count - 1
         cost = cost[first : last + 1]
         best = last - cost[::-1].argmin() if downwards else first + cost.argmin()
         place += place >= best
-        place[block] = best
+        place[strand] = best

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Node
+from flowgraph.drawing.names import Names, abbreviate, spell, word
+from flowgraph.drawing.text import Text
+from flowgraph.graph.helpers import owner
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 
@@ -23,7 +26,7 @@ class Diagram:
     def __init__(self, net: Network) -> None:
         require_network(net)
         self.wiring, self.gains = wiring, _ = read(net)
-        self.nodes = wiring.nodes
+        self.nodes, self.marks = wiring.nodes, net.nodes
         self.transposed = bool(net.graph.get("transposed"))
         way = -1 if self.transposed else 1
         self.sources, self.targets = (wiring.sources, wiring.targets)[::way]
@@ -68,21 +71,58 @@ class Diagram:
         return sums
 
     @cached_property
-    def units(self) -> list[int]:
-        """The output of each unit. A node that is part of no unit counts as one."""
+    def anchors(self) -> list[int]:
+        """The nodes that a layout places: all but biases, and sums that go with their units."""
         return [k for k in range(len(self.nodes)) if k not in self.sums and k not in self.stubs]
 
     @cached_property
-    def unit_of(self) -> np.ndarray:
-        """For each node, the output of its unit."""
-        unit = np.arange(len(self.nodes))
-        unit[list(self.sums)] = list(self.sums.values())
-        return unit
+    def anchor_of(self) -> np.ndarray:
+        anchor = np.arange(len(self.nodes))
+        anchor[list(self.sums)] = list(self.sums.values())
+        return anchor
 
     @cached_property
-    def links(self) -> np.ndarray:
-        """The branches that join units: all but their own nonlinearities and their biases."""
+    def joins(self) -> np.ndarray:
+        """The branches between anchors: all but biases and the units' own nonlinearities."""
         return np.flatnonzero(~np.isin(self.sources, [*self.sums, *self.stubs]))
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each node, the unit that it is the sum or a helper of, or else itself."""
+        numbers, kept = self.wiring.node_numbers, {*self.inputs, *self.outputs, *self.stubs}
+        owners = np.arange(len(self.nodes))
+        formers = {former for former, _ in self.steps.values()}
+        for k, node in enumerate(self.nodes):
+            if k in self.steps:
+                former, step = self.steps[k]
+                unit = numbers[owner(former, formers), step]
+            else:
+                unit = numbers[owner(node, numbers)]
+            owners[k] = k if k in kept or unit in self.stubs else unit
+        for total, unit in self.sums.items():  # a unit's sum may have any name
+            if owners[unit] == unit or owners[total] != total:
+                owners[total] = owners[unit]
+        return owners[owners]
+
+    def role(self, node: int) -> Any:
+        """What a helper node's name says that it does."""
+        name: Any = self.steps[node][0] if node in self.steps else self.nodes[node]
+        return name[1] if type(name) is tuple and len(name) > 1 else None
+
+    @cached_property
+    def anonymous(self) -> set[int]:
+        """The helper nodes whose names say nothing to a reader."""
+        return set()
+
+    @cached_property
+    def names(self) -> Names:
+        return Names(self.nodes, self.steps)
+
+    @cached_property
+    def parameters(self) -> dict[int, Text]:
+        """For each branch whose weight is a named parameter, the name."""
+        words = abbreviate(spell(self.wiring.names))
+        return {edge: word(words[name]) for edge, name in self.wiring.named.items()}
 
     @cached_property
     def biases(self) -> np.ndarray:
@@ -94,14 +134,11 @@ class Diagram:
         """The inputs that no branch touches, as pruning leaves them."""
         return {k for k in self.inputs if (self.fan_in[k], self.fan_out[k]) == (1, 0)}
 
-    def unit_ends(self, edges: Any) -> np.ndarray:
-        """A row with the source's and the target's unit, for each of some branches."""
-        return self.unit_of[np.array([self.sources, self.targets], int).T[edges]]
-
     @cached_property
-    def instant_links(self) -> list[tuple[int, int]]:
-        """The units at the ends of each link that is not a delay."""
-        return self.unit_ends(np.setdiff1d(self.links, list(self.wiring.delays))).tolist()
+    def instant_joins(self) -> list[tuple[int, int]]:
+        """The anchors at the ends of each join that is not a delay."""
+        edges = np.setdiff1d(self.joins, list(self.wiring.delays))
+        return self.anchor_of[np.array([self.sources, self.targets], int).T[edges]].tolist()
 
     @cached_property
     def ties(self) -> dict[int, int]:
@@ -110,10 +147,18 @@ class Diagram:
         numbers: dict[int, int] = {}
         return {e: numbers.setdefault(first[e], len(numbers)) for e in self.edges if e in first}
 
+    @cached_property
+    def tie_letters(self) -> dict[int, int]:
+        """As `ties`, but counting only those without a name."""
+        unnamed = {edge: tie for edge, tie in self.ties.items() if edge not in self.parameters}
+        letters: dict[int, int] = {}
+        return {edge: letters.setdefault(tie, len(letters)) for edge, tie in unnamed.items()}
+
     def is_wire(self, edge: int) -> bool:
         """Whether a branch is a fixed gain of 1, which textbooks leave unlabelled."""
         fixed = edge in self.wiring.frozen and edge not in self.boxed
-        return fixed and self.sources[edge] not in self.stubs and self.gains.constant[edge] == 1
+        plain = self.sources[edge] not in self.stubs and edge not in self.wiring.named
+        return fixed and plain and self.gains.constant[edge] == 1
 
     def is_frozen(self, edge: int) -> bool:
         return edge in self.wiring.frozen and self.weighted[edge] and not self.is_wire(edge)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.notation import own_gain, spelled
+from flowgraph.drawing.notation import own_gain
 from flowgraph.drawing.scene import BLUE, GREEN
-from flowgraph.drawing.text import string
+from flowgraph.drawing.text import string, unisolated
 from flowgraph.network import Network
 
 
@@ -38,7 +38,7 @@ def to_dot(net: Network) -> str:
     for node in range(len(wiring.nodes)):
         shape = "box" if node in wiring.products else None
         xlabel = ", ".join(ports.get(node, ())) or None
-        label = spelled(diagram, node, 1000)
+        label = diagram.names.full(node)
         lines.append(_statement(str(node), label=label, xlabel=xlabel, shape=shape))
     for edge, (u, v) in enumerate(zip(wiring.sources, wiring.targets)):
         lines.append(
@@ -65,5 +65,6 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def _statement(subject: str, **attributes: str | None) -> str:
-    pairs = (f'{k}="{v.translate(_ESCAPES)}"' for k, v in attributes.items() if v is not None)
+    given = {name: value for name, value in attributes.items() if value is not None}
+    pairs = (f'{k}="{unisolated(v).translate(_ESCAPES)}"' for k, v in given.items())
     return f"  {subject} [{', '.join(pairs)}];"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from flowgraph.branches import Edge, Node
+from flowgraph.branches import Edge
 from flowgraph.building.common import find_gain
-from flowgraph.drawing import branch_view, notation, overview, unit_view, views
+from flowgraph.drawing import arrangement, branch_view, notation, objective, overview
+from flowgraph.drawing.chapter import Chapter, general_rule
 from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.notation import DERIVATIVE, Chapter, Panel, Shading
+from flowgraph.drawing.notation import DERIVATIVE, Panel, Shading
+from flowgraph.drawing.overview import Fold
 from flowgraph.drawing.paint import paint
 from flowgraph.drawing.placement import Positions
-from flowgraph.drawing.readings import Readings
+from flowgraph.drawing.readings import Numerals, Readings
 from flowgraph.drawing.scene import Scene, union
-from flowgraph.drawing.text import Run, number, plain, printable, symbol
-from flowgraph.drawing.views import View
+from flowgraph.drawing.text import Text, number, plain, printable, string, symbol
+from flowgraph.drawing.views import View, Viewer
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.network import Network
 from flowgraph.results import Gradient
@@ -38,6 +40,9 @@ def draw(
     ax: Axes | None = None,
     pos: Positions | None = None,
     view: View = "auto",
+    around: Any = None,
+    reach: int = 1,
+    fold: Fold = None,
     color: Gradient | Mapping[Edge, float] | None = None,
     highlight: Edge | None = None,
     labels: bool | None = None,
@@ -54,6 +59,13 @@ def draw(
         are listed too. See `layout`.
     view : {"auto", "branches", "units", "matrix"}
         Every symbol, a circle for each unit, or a matrix of the links. By default the size decides.
+    around : unit or list of units, optional
+        Show only these, and what lies within `reach` links of them, with the flow or against it.
+    reach : int
+    fold : str, dict or callable, optional
+        Show each group of units as one circle, and sum the links between groups. Give the node
+        attribute that holds a unit's group (True for "group"), "layer", or a dict or function of
+        the unit. A unit without a group stays by itself. `pos` then goes by group.
     color : Gradient or dict, optional
         Numbers by branch, to show as colour and width. The larger views show weights by default.
     highlight : tuple, optional
@@ -78,15 +90,16 @@ def draw(
     axes = _axes(ax if ax is None else [ax], 1)
     _check_labels(labels)
     diagram = Diagram(net)
-    view, edge = views.choose(diagram, view, pos), _highlighted(net, diagram, highlight)
-    panel = Panel(printable(title, None), branches=_shading(diagram, color))
-    if view == "branches":
-        panel.texts = notation.named(diagram)
-        if color is None and not views.labelled(diagram, labels):
-            panel.branches = overview.weights(diagram)
-    if edge is not None and view != "branches":
+    viewer = Viewer(diagram, view, pos, around, reach, fold)
+    edge = _highlighted(net, diagram, highlight)
+    whole, title = viewer.view == "branches", printable(title)
+    panel = notation.named(diagram, title) if whole else Panel(title)
+    panel.branches = _shading(diagram, color)
+    if whole and color is None and not branch_view.writes_gains(diagram, labels):
+        panel.branches = overview.weights(viewer.overview.whole)
+    if edge is not None and not whole:
         panel.notes.append(f"Highlighted: {notation.link_name(diagram, edge)}.")
-    return _finish(views.scenes(diagram, [panel], view, pos, labels, edge), [panel], axes)
+    return _finish(viewer.scenes([panel], labels, edge), [panel], axes)
 
 
 def draw_backprop(
@@ -102,6 +115,9 @@ def draw_backprop(
     ax: Sequence[Axes] | None = None,
     pos: Positions | None = None,
     view: View = "auto",
+    around: Any = None,
+    reach: int = 1,
+    fold: Fold = None,
     labels: bool | None = None,
 ) -> Figure:
     """Draw a network above its backpropagation network, on the same geometry (figure C1.2.10).
@@ -116,7 +132,7 @@ def draw_backprop(
         A gain `(u, v)` to mark in both networks, with ∂E/∂w = y_j·s̄_i written out. `v` may be
         a unit, for the branch into its sum.
     ax : pair of Axes, optional
-    pos, view, labels : optional
+    pos, view, around, reach, fold, labels : optional
         As for `draw`.
 
     Returns
@@ -134,35 +150,35 @@ def draw_backprop(
     axes = _axes(ax, 2)
     _check_labels(labels)
     diagram = Diagram(net)
-    view, edge = views.choose(diagram, view, pos), _highlighted(net, diagram, highlight)
+    viewer = Viewer(diagram, view, pos, around, reach, fold)
+    edge = _highlighted(net, diagram, highlight)
+    whole, value = viewer.view == "branches", None
     top, bottom = Panel("Network"), Panel("Backpropagation network", transposed=True, linear=True)
-    if x is None and d is None:
-        if (pattern, step) != (0, 0):
-            raise ValueError("there is no data to choose a pattern or step from: give x and d")
-        chapter, readings = Chapter(diagram, None), None
-    else:
+    if x is not None or d is not None:
         readings = Readings(net, diagram, x, d, cost, mask)
-        frame, series = readings.frame(pattern, step), readings.series
-        chapter = Chapter(diagram, lambda slot: Run(number(series(slot)[frame])))
-        top.title += f", {readings.describe(frame)}"
+        value = Numerals(readings, frame := readings.frame(pattern, step))
+        top.title = f"{readings.title}, {readings.describe(frame)}"
         bottom.notes += readings.notes()
-        if view == "branches":
-            bottom.formulas += chapter.feeds(readings, frame)
-        else:
-            _shade(top, bottom, readings, frame)
-    if view == "branches":
-        top.texts = chapter.texts(linear=False, transposed=False)
-        bottom.texts = chapter.texts(linear=True, transposed=True)
-        bottom.notes += chapter.key()
+        if not (whole and branch_view.writes_gains(diagram, labels)):
+            _shade(top, bottom, readings, frame, viewer)
+    elif (pattern, step) != (0, 0):
+        raise ValueError("there is no data to choose a pattern or step from: give x and d")
+    if whole:
+        chapter = Chapter(diagram, value)
+        chapter.label(top)
+        chapter.label(bottom)
+        bottom.formulas += objective.worked_out(chapter) if value else []
     if edge is not None:
-        bottom.formulas.append(chapter.rule(edge, view == "branches"))
-        total = f" {readings.summed(edge)} {number(readings.total(edge))}." if readings else ""
+        bottom.formulas.append(chapter.rule(edge) if whole else _rule(diagram, edge, value))
+        total = _total(value.readings, edge) if value else ""
         bottom.notes.insert(0, f"Highlighted: {notation.link_name(diagram, edge)}.{total}")
     panels = [top, bottom]
-    return _finish(views.scenes(diagram, panels, view, pos, labels, edge), panels, axes)
+    return _finish(viewer.scenes(panels, labels, edge), panels, axes)
 
 
-def layout(net: Network, *, view: View = "auto") -> dict[Node, tuple[float, float]]:
+def layout(
+    net: Network, *, view: View = "auto", around: Any = None, reach: int = 1, fold: Fold = None
+) -> dict[Hashable, tuple[float, float]]:
     """The positions that `draw` would use, to adjust or to share between figures as `pos`.
 
     Examples
@@ -173,15 +189,14 @@ def layout(net: Network, *, view: View = "auto") -> dict[Node, tuple[float, floa
     (True, True)
     """
     diagram = Diagram(net)
-    view = views.choose(diagram, view)
-    if view == "branches":
-        panel = Panel(texts=notation.named(diagram))
-        at = branch_view.lay_out(diagram, [panel], None, views.labelled(diagram, None)).nodes
+    if Viewer(diagram, view, None, around, reach, fold).view == "branches":
+        panels, written = [notation.named(diagram)], branch_view.writes_gains(diagram, None)
+        nodes = branch_view.lay_out(diagram, panels, None, written).nodes
+        at = {diagram.nodes[k]: point for k, point in nodes.items()}
     else:
-        views.choose(diagram, "units")
-        units = overview.Overview(diagram)
-        at = dict(zip(units.units, unit_view.centres(units, None)))
-    return {diagram.nodes[k]: (float(x), float(y)) for k, (x, y) in at.items()}
+        circles = Viewer(diagram, "units", None, around, reach, fold).overview
+        at = {circles.key(k): point for k, point in enumerate(arrangement.centres(circles, None))}
+    return {name: (float(x), float(y)) for name, (x, y) in at.items()}
 
 
 def notebook_bundle(net: Network) -> dict[str, str]:
@@ -221,11 +236,11 @@ def _highlighted(net: Network, diagram: Diagram, highlight: Edge | None) -> int 
 
 
 def _finish(scenes: list[Scene], panels: list[Panel], axes: list[Axes] | None) -> Figure:
-    frame = union([scene.bounds for scene in scenes])
+    bounds = union([scene.bounds for scene in scenes])
     for scene, panel in zip(scenes, panels):
         scene.notes[:0] = panel.notes
-        scene.caption(frame, plain(panel.title), panel.formulas)
-    return paint(scenes, frame, axes)
+        scene.caption(bounds, plain(panel.title), panel.formulas)
+    return paint(scenes, bounds, axes)
 
 
 def _shading(diagram: Diagram, color: Any) -> Shading | None:
@@ -249,11 +264,27 @@ def _shading(diagram: Diagram, color: Any) -> Shading | None:
     return Shading(values, plain("value"))
 
 
-def _shade(top: Panel, bottom: Panel, readings: Readings, frame: int) -> None:
-    """For the views that have no room for numbers."""
-    wiring = readings.diagram.wiring
-    signals, errors = (readings.at_nodes(quantity, frame) for quantity in ("signal", "error"))
-    top.nodes = Shading(signals, symbol("y"))
+def _rule(diagram: Diagram, edge: int, value: Numerals | None) -> Text:
+    if not value:
+        return general_rule()
+    u, v = diagram.wiring.sources[edge], diagram.wiring.targets[edge]
+    return general_rule(value("signal", u), value("error", v, term=True), value("derivative", edge))
+
+
+def _total(readings: Readings, edge: int) -> str:
+    frozen = " This gain is frozen." * (edge in readings.diagram.wiring.frozen)
+    name = string(notation.parameter(readings.diagram, edge)) or "w"
+    return f"{frozen} {readings.summed(edge)}∂E/∂{name} = {number(readings.total(edge))}."
+
+
+def _shade(top: Panel, bottom: Panel, readings: Readings, frame: int, viewer: Viewer) -> None:
+    """For the pictures that have no room for numbers."""
+    diagram, whole = readings.diagram, viewer.overview.whole
+    nodes, now = range(len(diagram.nodes)), slice(frame, frame + 1)
+    signals, errors = (readings.table(quantity, nodes, now)[0] for quantity in ("signal", "error"))
+    top.nodes, top.branches = Shading(signals, symbol("y")), overview.weights(whole)
     bottom.nodes = Shading(errors, symbol("s", bar=True))
-    products = signals[wiring.sources] * errors[wiring.targets]
-    bottom.branches = Shading(np.where(readings.diagram.weighted, products, np.nan), DERIVATIVE)
+    branches = signals[diagram.wiring.sources] * errors[diagram.wiring.targets]
+    links = signals[whole.factors[0]] * errors[whole.factors[1]]
+    branches[~diagram.weighted], links[~diagram.weighted[whole.edges]] = np.nan, np.nan
+    bottom.branches = Shading(branches, DERIVATIVE, links)

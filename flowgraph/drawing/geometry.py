@@ -48,12 +48,13 @@ class Geometry:
         self.crossed: set[Key] = set()
         self.dropped: set[Key] = set()
         self.cramped = 0
-        self._anchors: dict[Key, np.ndarray] = {}
+        self._subjects: dict[Key, np.ndarray] = {}
         self._sheet = Sheet(
             np.array([*self.nodes.values(), *places.exits.values()] or [np.zeros(2)])
         )
         incremented = [edge for kind, edge in sizes if kind == "inlet"]
         widened = {node for edge in incremented for node in diagram.ends(edge)}
+        widened |= {node for kind, node in sizes if kind == "feed"}
         for node, centre in self.nodes.items():
             small = max(diagram.fan_in[node], diagram.fan_out[node]) < 2 and node not in widened
             self._sheet.add_box(box_at(centre, [8 if small else 2 * RADIUS + 2] * 2))
@@ -69,7 +70,7 @@ class Geometry:
     def centre(self, key: Key, size: tuple[float, float]) -> np.ndarray:
         """Where a label goes. One that does not fill its room moves towards what it names."""
         slack, room = (self._sizes[key] - size) / 2, self.labels[key]
-        return np.clip(self._anchors.get(key, room), room - slack, room + slack)
+        return np.clip(self._subjects.get(key, room), room - slack, room + slack)
 
     def _route(self, exits: Mapping[int, np.ndarray]) -> None:
         """Short, straight branches go first, then stubs, and then those that must avoid both."""
@@ -98,6 +99,9 @@ class Geometry:
             else:
                 lead = routing.stub(sheet, at[node], 0, _STUB)
             self._add_port(("output", node), lead)
+        for kind, node in self._sizes:
+            if kind == "feed":
+                self._add_port((kind, node), routing.stub(sheet, at[node], -55, 1.4 * _STUB))
         for edge in diagram.edges:
             if diagram.sources[edge] in diagram.stubs:
                 stub = routing.stub(sheet, at[diagram.targets[edge]], 90, _STUB)
@@ -183,7 +187,7 @@ class Geometry:
     def _label_tip(self, key: Key, lead: Curve) -> None:
         if key in self._sizes:
             tip, way = lead.at(lead.length)
-            self._anchors[key] = tip
+            self._subjects[key] = tip
             ways = np.array([way if abs(way[0]) < 0.7 else (np.sign(way[0]), 0), *_COMPASS])
             centres = _beside(tip, ways, self._sizes[key], 3.5 if key[0] != "constant" else 1.5)
             self._claim(key, centres, self._sizes[key], -ways @ way - (np.arange(len(ways)) == 0))
@@ -191,7 +195,7 @@ class Geometry:
     def _label_node(self, node: int) -> None:
         if (key := ("node", node)) in self._sizes:
             gaps = np.array([5.2, 8.6, 12, 16, 23])
-            size, self._anchors[key] = self._sizes[key], self.nodes[node]
+            size, self._subjects[key] = self._sizes[key], self.nodes[node]
             centres = [_beside(self.nodes[node], _COMPASS, size, gap) for gap in gaps]
             habit = 5 * (1 - _COMPASS[:, 1] * (-1 if node in self.diagram.sums else 1))
             self._claim_clear(key, np.concatenate(centres), (2.2 * gaps[:, None] + habit).ravel())
@@ -213,7 +217,7 @@ class Geometry:
             centres = _beside(np.tile(points, (2, 1)), normals, self._sizes[key], 4.4, line=True)
             best = self._claim_clear(key, centres, np.tile(cost, 2) - normals @ (0.5, 2))
         best = int(cost.round(3).argmin()) if best is None else best % len(along)
-        self.heads[key], self._anchors[key] = along[best], points[best]
+        self.heads[key], self._subjects[key] = along[best], points[best]
         sheet.add_box(box_at(points[best], _HEAD - 2))
 
 
@@ -237,18 +241,18 @@ def solve(diagram: Diagram, sizes: Mapping[Key, np.ndarray], pos: Positions | No
     """Lay a network out, spreading it until its labels are clear of the lines."""
     widths = {edge: sizes["branch", edge][0] + PADDING[0] for edge in diagram.boxed}
     blocks = placement.Blocks(diagram, widths, hang_all=pos is not None)
-    labelled = {
+    label_widths = {
         e: size[0] for (kind, e), size in sizes.items() if kind == "branch" and e not in widths
     }
     tries = []
-    for stretch in (1.0, 1.25, 1.55) if len(diagram.links) <= 30 else (1.0, 1.5):
+    for stretch in (1.0, 1.25, 1.55) if len(diagram.joins) <= 30 else (1.0, 1.5):
         if pos is None:
-            places = placement.arrange(blocks, labelled, stretch)
+            places = placement.arrange(blocks, label_widths, stretch)
         else:
             places = placement.follow(blocks, pos, stretch)
         geometry = Geometry(diagram, places, sizes)
         faults = 10 * len(geometry.dropped) + len(geometry.crossed) + geometry.cramped / 2
         tries.append((faults + 3 * (stretch - 1), geometry))
-        if faults <= len(sizes) / 40 or (len(diagram.links) > 60 and not geometry.dropped):
+        if faults <= len(sizes) / 40 or (len(diagram.joins) > 60 and not geometry.dropped):
             break
     return min(tries, key=lambda attempt: attempt[0])[1]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from flowgraph.drawing.text import Run, Text, outline, plain, printable, symbol
+from flowgraph.drawing.names import LONGEST_NAME, word
+from flowgraph.drawing.text import Run, Text, outline, plain, printable
 
 LONGEST = 120
 """Characters. A longer expression would dwarf its network."""
@@ -27,8 +28,8 @@ def expression(gain: Any) -> Text:
     from sympy.core.function import AppliedUndef
 
     text = str(gain)
-    if gain.is_Symbol and (parts := re.fullmatch(r"([A-Za-z])([0-9]{0,6})", text)):
-        return symbol(*parts.groups())  # the same type as mathtext's, in far less time
+    if gain.is_Symbol and word(text)[0].italic:
+        return word(text)  # the same type as mathtext's, in far less time
     names = [atom.name for atom in gain.atoms(sympy.Symbol, AppliedUndef)]
     if len(text) <= LONGEST and all(map(_NAME.fullmatch, names)):
         rounded = gain.xreplace({x: x.n(3) for x in gain.atoms(sympy.Float)})
@@ -38,4 +39,4 @@ def expression(gain: Any) -> Text:
             tex = tex.replace(r"\frac", r"\dfrac")  # an inline fraction is too small to read
         if not _RESTYLED.search(tex) and outline(tex) is not None:
             return (Run(text, tex=tex),)
-    return plain(printable(text))
+    return plain(printable(text, LONGEST_NAME))

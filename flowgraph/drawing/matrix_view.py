@@ -9,8 +9,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from flowgraph.drawing import scene as marks
-from flowgraph.drawing.diagram import Diagram
-from flowgraph.drawing.notation import Panel, name
+from flowgraph.drawing.notation import Panel, Shading
 from flowgraph.drawing.overview import Overview
 from flowgraph.drawing.scene import GREY, Line, Scene, Shape
 from flowgraph.drawing.shading import Scale
@@ -18,33 +17,35 @@ from flowgraph.drawing.text import Run, extent, plain, symbol
 
 SIDE = 400.0
 MAX_CELLS = 320  # along one side, so that each gets a pixel
-MAX_NAMES = 40
+MAX_NAMES = 70
 
 
-def scenes(diagram: Diagram, panels: Sequence[Panel], highlight: int | None) -> list[Scene]:
-    overview = Overview(diagram)
+def scenes(overview: Overview, panels: Sequence[Panel], highlight: int | None) -> list[Scene]:
+    diagram, whole = overview.diagram, overview.whole
     count = max(1, len(overview.units))
     block = math.ceil(count / MAX_CELLS)
     cells = math.ceil(count / block)
-    pitch = min(22.0, SIDE / cells)
+    pitch = min(22.0, max(SIDE / cells, 10.0 * (count <= MAX_NAMES)))
     side = cells * pitch
-    biases = diagram.biases
-    fed = overview.place[np.array(diagram.targets, int)[biases]] // block
+    fed = overview.circle_of[whole.unit_of[np.array(diagram.targets, int)[diagram.biases]]]
+    biases, fed = diagram.biases[fed >= 0], fed[fed >= 0] // block
     strip = (0.0, 6.0, side, 6 + max(pitch, 8))
     pictures = []
     for panel in panels:
         scene = Scene()
-        scale = Scale(overview.shading(panel), overview.edges, biases)
+        shading = overview.shading(panel)
+        offsets = np.nan_to_num(shading.values[biases])
+        scale = Scale(Shading(np.asarray(shading.links), shading.legend), biases=offsets)
         # A link without a number, such as a delay, takes the colour of 0.
         values = np.nan_to_num(scale.values)
         backward = panel.transposed != diagram.transposed
         rows, cols = (overview.ends // block).T[:: -1 if backward else 1]
-        grid = _largest(values[overview.edges], rows * cells + cols, cells**2)
+        grid = _largest(values, rows * cells + cols, cells**2)
         _add_image(scene, scale.pixels(grid.reshape(cells, cells)), (0, -side, side, 0))
         if len(biases):
-            _add_image(scene, scale.pixels(_largest(values[biases], fed, cells)[None]), strip)
+            _add_image(scene, scale.pixels(_largest(offsets, fed, cells)[None]), strip)
             scene.write(plain("bias"), -6, (strip[1] + strip[3]) / 2, -1, size=9.5)
-        for k in np.flatnonzero(overview.edges == highlight):
+        for k in set(overview.line_of[whole.through(highlight)].tolist()) - {-1}:
             _ring(scene, pitch * np.array([cols[k] + 0.5, -rows[k] - 0.5]), pitch)
         for cell in fed[biases == highlight]:
             _ring(scene, np.array([pitch * (cell + 0.5), (strip[1] + strip[3]) / 2]), pitch)
@@ -82,7 +83,7 @@ def _add_axes(scene: Scene, overview: Overview, pitch: float, side: float, backw
     count = len(overview.units)
     ticks, names = list(range(1, count + 1)), []
     if count <= MAX_NAMES:
-        names = [name(overview.diagram, unit) for unit in overview.units]
+        names = [overview.short_name(circle) for circle in range(count)]
     else:
         steps = MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]).tick_values(1, count)
         ticks = [1, *(int(tick) for tick in steps if 1 < tick <= count)]

@@ -97,10 +97,10 @@ class _Label(Text):
         pen.restore()
 
 
-def paint(scenes: Sequence[Scene], frame: Box, axes: Sequence[Axes] | None) -> Figure:
-    """Paint each scene in its axes, or one above the other in a new figure. All show `frame`."""
+def paint(scenes: Sequence[Scene], bounds: Box, axes: Sequence[Axes] | None) -> Figure:
+    """Paint each scene in its axes, or one above the other in a new figure. All show `bounds`."""
     margins = [-MARGIN, -MARGIN, MARGIN, MARGIN]
-    boxes = [np.add(union([frame, scene.bounds]), margins) for scene in scenes]
+    boxes = [np.add(union([bounds, scene.bounds]), margins) for scene in scenes]
     left, bottom, right, top = union([tuple(box) for box in boxes])
     if axes is None:
         heights = [box[3] - box[1] for box in boxes]

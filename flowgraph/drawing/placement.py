@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,7 +35,7 @@ class Blocks:
 
     def __init__(self, diagram: Diagram, widths: Mapping[int, float], hang_all: bool) -> None:
         self.diagram, self.widths = diagram, widths
-        self.head = {unit: unit for unit in diagram.units} | diagram.sums
+        self.head = {unit: unit for unit in diagram.anchors} | diagram.sums
         self.depth = dict.fromkeys(self.head, 0)
         self.shift = dict.fromkeys(self.head, 0.0)
         for edge in diagram.functions:
@@ -86,10 +86,10 @@ class Blocks:
         return np.array([self.shift[node], -ROW * self.depth[node]])
 
 
-def arrange(blocks: Blocks, labelled: Mapping[int, float], stretch: float) -> Placement:
+def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -> Placement:
     """Lay a network out in columns. An unrolled one repeats its first step down the page.
 
-    `labelled` has the width of each gain's label.
+    `label_widths` has the width of each gain's label.
     """
     diagram, head, steps = blocks.diagram, blocks.head, blocks.diagram.steps
     shown = {node for node in head if not steps or steps[node][1] == 0}
@@ -128,7 +128,7 @@ def arrange(blocks: Blocks, labelled: Mapping[int, float], stretch: float) -> Pl
     y = {k: -pitch * np.floor(grid * (own - origin) + 0.501) for k, own in level.items()}
 
     blocks.align(column)
-    x = _column_edges(blocks, column, y, edges, labelled, stretch)
+    x = _column_edges(blocks, column, y, edges, label_widths, stretch)
     at = {
         node: np.array([x[column[head[node]]], y[head[node]]]) + blocks.offset(node) * (1, stretch)
         for node in sorted(shown)
@@ -147,7 +147,7 @@ def _column_edges(
     column: Mapping[int, int],
     y: Mapping[int, float],
     edges: list[int],
-    labelled: Mapping[int, float],
+    label_widths: Mapping[int, float],
     stretch: float,
 ) -> list[float]:
     """The x of the outputs in each column. A gap grows with the branches that must fit in it."""
@@ -163,25 +163,27 @@ def _column_edges(
             rise = abs(y[a] + blocks.offset(u)[1] - y[b] - blocks.offset(v)[1]) / stretch
             boxed = LEAD + blocks.widths[edge] if edge in blocks.widths else 0
             gap[column[b]] = max(gap[column[b]], boxed, 0.6 * rise / (column[b] - column[a]))
-            labels[column[b]] += edge in labelled
-        if column[a] != column[b] and labelled.get(edge, 0) > _WIDE:
+            labels[column[b]] += edge in label_widths
+        if column[a] != column[b] and label_widths.get(edge, 0) > _WIDE:
             last, span = max(column[a], column[b]), abs(column[a] - column[b])
-            gap[last] = max(gap[last], (labelled[edge] + 30) / span)
+            gap[last] = max(gap[last], (label_widths[edge] + 30) / span)
     for place, number in labels.items():
         gap[place] = max(gap[place], min(64 + 10 * number, 280) if number else 0)
     return np.cumsum(width + stretch * gap).tolist()
 
 
-def given(diagram: Diagram, pos: Positions, needed: list[int]) -> dict[int, np.ndarray]:
-    """A user's positions by node number, checked. Each of `needed` must have one."""
+def given(
+    pos: Positions, names: Mapping[int, Node], needed: Iterable[int]
+) -> dict[int, np.ndarray]:
+    """A user's positions by number, checked. Each of `needed` must have one."""
     if not isinstance(pos, Mapping):
         raise ValueError(f"pos is a {type(pos).__name__}: give a dict from nodes to (x, y)")
-    if missing := [diagram.nodes[k] for k in needed if diagram.nodes[k] not in pos]:
+    if missing := [names[k] for k in needed if names[k] not in pos]:
         raise ValueError(f"pos has no position for {listing(missing)}: give each an (x, y)")
     at: dict[int, np.ndarray] = {}
     taken: dict[tuple[float, ...], Node] = {}
-    for k, node in enumerate(diagram.nodes):
-        if node in pos and k not in diagram.stubs:
+    for k, node in names.items():
+        if node in pos:
             try:
                 at[k] = np.array(pos[node], float).reshape(2)
                 np.asarray_chkfinite(at[k])
@@ -201,7 +203,8 @@ def _closest(points: np.ndarray) -> float:
 def follow(blocks: Blocks, pos: Positions, stretch: float) -> Placement:
     """Scale a user's positions so that the symbols fit, and add the nodes that they leave out."""
     diagram = blocks.diagram
-    at = given(diagram, pos, sorted(set(blocks.head.values())))
+    names = {k: node for k, node in enumerate(diagram.nodes) if k not in diagram.stubs}
+    at = given(pos, names, sorted(set(blocks.head.values())))
     scale = 1.0
     if len(at) > 1:
         points = np.array(list(at.values()))

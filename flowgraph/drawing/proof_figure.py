@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flowgraph.analysis.proof import Proof
-from flowgraph.drawing import notation, views
+from flowgraph.drawing import branch_view, notation, views
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.notation import Panel
 from flowgraph.drawing.paint import MARGIN, blank, paint_in
@@ -39,15 +39,15 @@ def draw_proof(proof: Proof) -> Figure:
     net = proof.steps[0].network.copy()
     net.graph.pop("transposed", None)  # whatever it came from, here it is the original
     diagram, (units, links) = Diagram(net), views.LIMITS["branches"]
-    if len(diagram.units) > units or len(diagram.links) > links:
+    if len(diagram.anchors) > units or len(diagram.joins) > links:
         raise ValueError(
             f"the proof is drawn for up to {units:,} units and {links:,} links, but the network "
-            f"has {len(diagram.units):,} and {len(diagram.links):,}: print the proof instead"
+            f"has {len(diagram.anchors):,} and {len(diagram.joins):,}: print the proof instead"
         )
     edge = diagram.wiring.edge_numbers[proof.branch]
     panels = [_panel(proof, diagram, edge, letter) for letter in "abcdef"]
-    scenes = views.scenes(diagram, panels, "branches", None, True, edge)
-    notes = ["The gains are not written out."] * (not views.labelled(diagram, None))
+    scenes = branch_view.scenes(diagram, panels, None, True, edge)
+    notes = ["The gains are not written out."] * (not branch_view.writes_gains(diagram, None))
     key = (*_key(proof, diagram, edge), Run(" ".join(["", *notes, *scenes[-1].notes])))
     scenes[-1].notes.clear()
     _head(scenes, [(_set(s.title), *panel.formulas) for s, panel in zip(proof.steps, panels)])
@@ -109,7 +109,7 @@ def _gains(proof: Proof, diagram: Diagram, linear: bool) -> dict[Key, Text]:
     """The labels of the branches, read from one of the networks that ran."""
     ran = Diagram(proof.steps[3].network) if linear else diagram
     texts: dict[Key, Text] = {}
-    for edge in diagram.edges if views.labelled(diagram, None) else sorted(diagram.boxed):
+    for edge in diagram.edges if branch_view.writes_gains(diagram, None) else sorted(diagram.boxed):
         if text := notation.own_gain(ran, ran.wiring.edge_numbers[diagram.wiring.edge(edge)]):
             texts["branch", edge] = text
     return texts
@@ -119,7 +119,7 @@ def _key(proof: Proof, diagram: Diagram, edge: int) -> Text:
     wiring = diagram.wiring
     w = proof.steps[1].network.edges[proof.branch]["weight"]
     ends = [wiring.sources[edge], wiring.targets[edge], wiring.outputs[0]]
-    j, i, o = (notation.name(diagram, node) for node in diagram.unit_of[ends])
+    j, i, o = (diagram.names.short(node) for node in diagram.anchor_of[ends])
     return (
         *_set(f"w = {number(float(w), 5)} leads from j (node "),
         *j,

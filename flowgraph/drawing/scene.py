@@ -18,11 +18,13 @@ INK, GREY, FAINT, PAPER = "#1a1a1a", "#6e6e6e", "#a3a3a3", "#ffffff"
 BLUE, PALE_BLUE = "#00609c", "#e3f0f9"
 RED, GREEN, PALE_YELLOW, HIGHLIGHT = "#b84a00", "#007a59", "#fdf3d0", "#ffd966"
 PURPLE = "#a02c78"
+VEIL = "#ffffffd9"  # behind a label that a line runs through
 
 Key = tuple[str, int]
 """What a mark belongs to: a "branch" by its number, or a "node", "input" or "output" by node.
 
-The proof adds to a branch an "extra" one beside it, or an "inlet" into its target.
+The error of a cross-entropy has a "feed" of its own into a node. The view of units has a "circle"
+or a "line". The proof adds to a branch an "extra" one beside it, or an "inlet" into its target.
 """
 
 Box = tuple[float, float, float, float]
@@ -97,11 +99,23 @@ class Scene:
                 mark.color = FAINT
         for shape in self.shapes:
             if shape.key in keys:
-                shape.fill, shape.outline = FAINT if shape.fill == INK else shape.fill, FAINT
+                solid = shape.fill == shape.outline
+                shape.fill, shape.outline = FAINT if solid else PAPER, FAINT
 
-    def caption(self, frame: Box, title: Text, formulas: Sequence[Text] = ()) -> None:
-        """Put a title above `frame`, and formulas and the notes below it."""
-        left, bottom, right, top = frame
+    def highlight(self, lines: set[Key], instead: Key | None = None) -> None:
+        """Put a glow under some lines, or if there are none, around a shape."""
+        chosen = [line for line in self.lines if line.key in lines]
+        glows = [Line(line.points, HIGHLIGHT, 6.0) for line in chosen]
+        others = [line for line in self.lines if line.key not in lines]
+        # Among thousands of links a glow would be buried. Among few it should hide none.
+        self.lines = (glows + others if len(others) < 300 else others + glows) + chosen
+        for shape in [] if chosen else self.shapes:
+            if shape.key == instead:
+                self.lines.append(Line(shape.points, HIGHLIGHT, 7.0))
+
+    def caption(self, bounds: Box, title: Text, formulas: Sequence[Text] = ()) -> None:
+        """Put a title above `bounds`, and formulas and the notes below it."""
+        left, bottom, right, top = bounds
         width = max(right - left, 260)
         for k, line in enumerate(reversed(wrap(title, width, 12.5))):
             self.write(line, left, top + 16 + 15 * k, 1, size=12.5)

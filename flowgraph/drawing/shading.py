@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 
@@ -18,15 +20,15 @@ OUTLIER = 2.0  # times the size that nine values in ten stay within
 
 
 class Scale:
-    def __init__(self, shading: Shading, shown: np.ndarray, biases: np.ndarray | None = None):
+    def __init__(self, shading: Shading, shown: Any = ..., biases: np.ndarray | None = None):
         """Span the values at the places `shown`, but for a few outliers, which are clipped.
 
-        `biases` are shown too. They offset raw inputs of any size, so they do not set the span.
+        The values `biases` are shown too. They offset raw inputs of any size, so they set no span.
         """
         self.values, self.legend = shading.values, shading.legend
         values = self.values[shown]
-        every = values if biases is None else np.append(values, self.values[biases])
-        self.limit = _span(values) or _span(every) or 1.0
+        every = values if biases is None else np.append(values, biases)
+        self.limit = span(values) or span(every) or 1.0
         self._clips = {1: (every > self.limit).any(), 0: False, -1: (every < -self.limit).any()}
 
     def _shares(self, values: np.ndarray) -> np.ndarray:
@@ -52,10 +54,16 @@ class Scale:
         for share in 1, 0, -1:
             y = top - 18 - BAR * (1 - share) / 2
             sign = ("≥ " if share > 0 else "≤ ") if self._clips[share] else ""
-            scene.write(plain(sign + number(share * self.limit, 2)), left + 12, y, 1, size=9.5)
+            scene.write(
+                plain(sign + number(share * rounded(self.limit), 4)), left + 12, y, 1, size=9.5
+            )
 
 
-def _span(values: np.ndarray) -> float:
+def rounded(limit: float) -> float:
+    return float(f"{limit:.2g}")
+
+
+def span(values: np.ndarray) -> float:
     """The largest size that is not an outlier, or 0."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     return float(sizes[sizes / OUTLIER <= np.quantile(sizes, 0.9)].max()) if len(sizes) else 0.0

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +21,9 @@ from matplotlib.textpath import text_to_path
 
 FONT = "STIXGeneral"  # comes with matplotlib, and has the widths of Times
 SIZE = 11.0
-LONGEST_NAME = 24
+
+# Unicode's brackets for text that has its own direction. They take no room.
+_ISOLATE, _END = "\N{FIRST STRONG ISOLATE}", "\N{POP DIRECTIONAL ISOLATE}"
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def plain(text: str) -> Text:
 def symbol(letter: str, index: str = "", *, bar: bool = False) -> Text:
     return (
         Run(letter, italic=True, bar=bar),
-        *([Run(index, index.isalpha(), -1)] if index else []),
+        *([Run(index, index.isalpha() and len(index) < 3, -1)] if index else []),
     )
 
 
@@ -53,12 +56,33 @@ def string(text: Text) -> str:
     return "".join(run.text + "\N{COMBINING MACRON}" * run.bar for run in text)
 
 
-def number(value: float, digits: int = 3) -> str:
-    """A number to some significant digits, with a true minus sign."""
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value + 0.0:.{digits}g}").replace("-", "−")
+def joined(parts: Iterable[Text], between: Run) -> Text:
+    return tuple(run for part in parts for run in (between, *part))[1:]
 
 
-def printable(name: object, longest: int | None = LONGEST_NAME) -> str:
+def numerals(values: Iterable[float], digits: int = 3) -> str:
+    """Numbers to some significant digits, between spaces. One that is missing reads "?"."""
+    text = " ".join([f"{value + 0.0:.{digits}g}" for value in values])
+    return re.sub(r"e\+?(-?)0*", r"e\1", text).replace("nan", "?")
+
+
+def number(value: float, digits: int = 3, term: bool = False) -> str:
+    """One number, with a true minus sign. A `term` that is negative is put in brackets."""
+    text = numerals([value], digits).replace("-", "−")
+    return f"({text})" if term and value < 0 else text
+
+
+def isolated(name: str) -> str:
+    """A name that cannot turn the words around it, as one written from right to left would."""
+    turns = not name.isascii() and {"R", "AL", "AN"} & set(map(unicodedata.bidirectional, name))
+    return f"{_ISOLATE}{name}{_END}" if turns else name
+
+
+def unisolated(text: str) -> str:
+    return text.replace(_ISOLATE, "").replace(_END, "")
+
+
+def printable(name: object, longest: int | None = None) -> str:
     """A name on one line, with control characters spelled out."""
     text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
     if longest is None or len(text) <= longest:
@@ -110,7 +134,7 @@ def _measure(run: Run, size: float) -> tuple[float, float]:
     if run.tex:
         return size, size * _reach(run.tex)[0]
     size *= 0.72 if run.level else 1
-    return size, size * sum(_advance(c, run.italic) for c in run.text)
+    return size, size * sum(_advance(c, run.italic) for c in unisolated(run.text))
 
 
 def extent(text: Text, size: float = SIZE) -> tuple[float, float]:
@@ -120,12 +144,20 @@ def extent(text: Text, size: float = SIZE) -> tuple[float, float]:
 
 
 def typeset(text: Text, size: float) -> Iterator[tuple[Run, float, float, float, float]]:
-    """Each run with the start of its baseline, from the text's centre, and its size and width."""
+    """Each run with the start of its baseline, from the text's centre, and its size and width.
+
+    An isolated name is a run of its own.
+    """
     x = -extent(text, size)[0] / 2
-    for run in text:
+    for run in (part for whole in text for part in _split(whole)):
         own, width = _measure(run, size)
         yield run, x, size * {-1: -0.5, 0: -0.3, 1: 0.06}[run.level], own, width
         x += width
+
+
+def _split(run: Run) -> list[Run]:
+    parts = re.split(f"[{_ISOLATE}{_END}]", run.text)
+    return [replace(run, text=part) for part in parts if part] if len(parts) > 1 else [run]
 
 
 def overbar(run: Run, x: float, y: float, size: float, width: float) -> list[tuple[float, float]]:
