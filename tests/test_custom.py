@@ -89,6 +89,7 @@ COMPILED = [
     lambda s: math.atan2(s, 2) + math.hypot(s, 1) + math.gamma(1 + abs(s)) + math.log10(1 + s * s),
     lambda s: math.asinh(s) + math.copysign(1, s) + math.fmod(s, 2) + math.cbrt(s) + float(s),
     lambda s: TABLE[int(2 * s)] + KNOTS[min(int(abs(s)), len(KNOTS) - 1)],
+    lambda s: np.logaddexp(0, s) + np.heaviside(s, 0.5) + math.isnan(s) + np.isfinite(s),
     lambda s: np.interp(s, KNOTS, TABLE[:5]),
     lambda s: s if np.isscalar(s) else 0,
     lambda s: sum(s**k / math.factorial(k) for k in range(5)),
@@ -100,6 +101,7 @@ CALLED_BACK = [
     scipy.special.i0e,
     np.poly1d([1, 0, 2]),
     lambda s: int(10 * s) ** 30 % 7,
+    lambda s: eval("math.sin(s)"),
     lambda s: len(repr(float(s))),
     lambda s: math.log(abs(s) + 1, 3),
     lambda s: {0: 1.0}.get(s, 2.0),
@@ -117,7 +119,7 @@ def test_values_are_pythons(function):
     assert_allclose(run(mine, [0.25], "float32"), mine([0.25]), rtol=1e-6)
 
 
-def test_scipys_functions_keep_their_own_edges():
+def test_compiled_functions_overflow_as_numpys_do():
     assert own(scipy.special.gamma)(-0.0) == -math.inf
     assert own(lambda s: 1 / (1 + math.exp(-s)))(-1e3) == 0
 
@@ -149,6 +151,12 @@ def test_a_failure_names_the_nonlinearity(function, cause, s):
         mine([0.5, s])
     with pytest.raises(NumericalError, match=r"mine\("):
         run(mine, [0.5, s])
+
+
+def test_a_failure_of_the_derivative_names_it_too():
+    mine = fg.Nonlinearity("mine", math.sin, lambda s: TABLE[int(10 * s)])
+    with pytest.raises(NumericalError, match=r"mine'\(.*IndexError"):
+        fg.gradient(build("x", "y", ("x", "s", 1), ("s", "y", mine)), [0.5, 1e7], [0, 0])
 
 
 def test_a_failure_is_not_lost_in_the_next_function():

@@ -147,3 +147,25 @@ def test_a_nan_stays_with_the_nodes_that_it_leads_to():
     net.add_nonlinear("c", "y", "step")
     net.add_gain("d", "z", 2)
     agree(net, [[-1.0], [0.0], [2.0]])
+
+
+def pendulum(u, q=fg.State(0.3), v=fg.State(0.0), c=fg.Parameter(0.3, bounds=(0, None))):
+    return {"q": v, "v": np.clip(u, -0.5, 0.5) - c * v * abs(v) - np.sin(q), "angle": q}
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b, p=2.0: a**p + abs(b) ** a + 2**b,
+        lambda a, b: np.where(a > 0, np.sqrt(a), np.maximum(a, b)) * np.minimum(b, 0.1),
+        lambda a, b, k=1.5: (np.arctan(a / (2 + b)) * k * a * b, np.sign(a) + np.floor(3 * b), 4.0),
+        lambda a, b, p=2.5: abs(a) ** p + np.cosh(b) ** -3,
+    ],
+)
+def test_models_from_functions(function, dtype):
+    agree(fg.from_function(function), random(50, 2), dtype)
+
+
+def test_a_differential_equation_from_a_function():
+    agree(fg.from_function(pendulum, dt=0.05), random(3, 20, 1))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
+_LOADS = "LOAD_GLOBAL", "LOAD_NAME"
+
 Place = tuple[Any, ...]
 """The names that lead from a function to a value that it reads."""
 
@@ -49,7 +51,9 @@ def copied(function: Any, replace: Callable[[Place, Any], Any]) -> Any:
         cells = tuple(CellType() for _ in code.co_freevars)
         new = copies[old] = FunctionType(code, names, old.__name__, None, cells)
         vars(new).update(vars(old))
-        for name in _names(code):
+        if {"eval", "exec", "globals"} & {*(read := list(_names(code)))}:
+            names.update(home)  # these look names up behind `__missing__`'s back
+        for name in read:
             if name in home or hasattr(builtins, name):
                 names[name] = visit(home.get(name, vars(builtins).get(name)), (*place, name), home)
         for name, cell, filled in zip(code.co_freevars, cells, old.__closure__ or ()):
@@ -70,9 +74,7 @@ def is_copy(names: dict[str, Any]) -> bool:
 
 def _names(code: CodeType) -> Iterator[str]:
     """The globals that code reads, in its nested functions too."""
-    yield from {
-        step.argval: 0 for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"
-    }
+    yield from {step.argval: 0 for step in dis.get_instructions(code) if step.opname in _LOADS}
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
