@@ -17,7 +17,7 @@ FUNCTIONS = {None: lambda s: s, "identity": lambda s: s, "tanh": np.tanh, "sin":
 
 
 def linear(table, **options):
-    return fg.topologies.from_edges(table, ["x"], ["y"], "identity", **options)
+    return fg.from_edges(table, ["x"], ["y"], "identity", **options)
 
 
 def gain(net):
@@ -71,7 +71,7 @@ def by_hand(links, units, x, dt=0.3):
 @given(tables())
 def test_any_table_runs_as_it_reads_and_goes_round_trip(both):
     (links, units), x = both, np.cos(np.arange(6.0))
-    net = fg.topologies.from_edges(links, [0], [1, 2, 3, 4], units=units, dt=0.3)
+    net = fg.from_edges(links, [0], [1, 2, 3, 4], units=units, dt=0.3)
     assert_allclose(fg.forward(net, x).outputs, by_hand(links, units, x), atol=1e-12)
 
     back = pd.DataFrame(net.to_edges(fg.gradient(net, x, np.zeros((6, 4)))))
@@ -98,7 +98,7 @@ def test_any_table_runs_as_it_reads_and_goes_round_trip(both):
         assert_allclose(row["gradient"], expected, rtol=1e-5, atol=1e-5)
 
     dt = 0.3 if any(units["tau"][1:]) else None
-    again = fg.topologies.from_edges(back, net.inputs, net.outputs, units=pd.DataFrame(net.to_units()), dt=dt)
+    again = fg.from_edges(back, net.inputs, net.outputs, units=pd.DataFrame(net.to_units()), dt=dt)
     assert_allclose(fg.forward(again, x).outputs, fg.forward(net, x).outputs, atol=1e-12)
     assert sorted(again.weights) == sorted(net.weights)
 
@@ -127,7 +127,7 @@ def test_any_form_of_table(form):
 def test_names_that_a_reader_made_numbers_in_one_column_only():
     table = pd.read_csv(io.StringIO("source,target,weight\nx,1,2\n1,2,3\n"))
     for output in 2, "2":
-        assert gain(fg.topologies.from_edges(table, ["x"], [output], "identity")) == 6
+        assert gain(fg.from_edges(table, ["x"], [output], "identity")) == 6
 
 
 def test_matrices_go_from_row_to_column_and_come_back():
@@ -138,7 +138,7 @@ def test_matrices_go_from_row_to_column_and_come_back():
         scipy.sparse.csr_array(matrix),
         scipy.sparse.lil_matrix(matrix),
     ):
-        net = fg.topologies.from_edges(form, [0], [2], "identity")
+        net = fg.from_edges(form, [0], [2], "identity")
         assert gain(net) == 5
         assert_array_equal(net.to_sparse().toarray(), matrix)
     labelled = pd.DataFrame(matrix, list("xhy"), list("xhy"))
@@ -149,15 +149,15 @@ def test_matrices_go_from_row_to_column_and_come_back():
     )
     assert gain(linear(labelled, units={"name": list("yxh"), "bias": [1, 0, 0]})) == 6
     assert_array_equal(linear(labelled).to_sparse("yh").toarray(), [[0, 0], [3, 0]])
-    assert len(set(fg.topologies.from_edges(matrix != 0, [0], [2]).weights)) == 5
-    assert fg.topologies.from_edges(matrix.T, [2], [0]).to_units()["name"] == [0, 1, 2]
+    assert len(set(fg.from_edges(matrix != 0, [0], [2]).weights)) == 5
+    assert fg.from_edges(matrix.T, [2], [0]).to_units()["name"] == [0, 1, 2]
 
 
 def test_links_share_the_nodes_of_their_parameter():
     pairs = [(f"x{j}", f"y{i}") for j in range(30) for i in range(3)]
     for links in pairs, [pair[::-1] for pair in pairs]:
         table = pd.DataFrame(links, columns=["source", "target"]).assign(factor=2, tie="strength")
-        net = fg.topologies.from_edges(table, table.source.unique(), table.target.unique())
+        net = fg.from_edges(table, table.source.unique(), table.target.unique())
         assert net.size() == 90 + 3 + 2 * table.target.nunique()
         net.parameters["strength"] = 0.25
         assert net.to_sparse().sum() == 45
@@ -199,10 +199,20 @@ def test_a_network_built_in_code_has_a_table_too(tmp_path):
     fg.save(net, tmp_path / "net.json")
     table = fg.load(tmp_path / "net.json").to_edges()
     assert set(table["source"]) == {"x1", "x2", "h1", "h2", "h3", "o1"}
-    again = fg.topologies.from_edges(table, net.inputs, net.outputs, units=net.to_units())
+    again = fg.from_edges(table, net.inputs, net.outputs, units=net.to_units())
     assert_allclose(fg.forward(again, x).outputs, fg.forward(net, x).outputs)
     with pytest.raises(ValueError, match="not of this network"):
         linear(TABLE).to_edges(fg.gradient(net, x, np.ones(5)))
+
+
+@pytest.mark.parametrize("train_tau", [False, True])
+def test_so_has_one_in_continuous_time(train_tau):
+    units, x = fg.topologies.fully_recurrent(1, 2, 1, delay=0), np.ones(5)
+    net = fg.analysis.continuous_time(units, 0.1, tau={"h1": 3}, initial=0.5, train_tau=train_tau)
+    assert net.to_edges()["target"] == units.to_edges()["target"]
+    assert net.to_units()["tau"][1:] == pytest.approx([3, 1, 1])
+    again = fg.from_edges(net.to_edges(), ["x1"], ["o1"], units=net.to_units(), dt=0.1)
+    assert_allclose(fg.forward(again, x).outputs, fg.forward(net, x).outputs)
 
 
 @pytest.mark.parametrize(
@@ -251,3 +261,16 @@ def test_a_network_built_in_code_has_a_table_too(tmp_path):
 def test_a_fault_is_named_by_row(table, options, message):
     with pytest.raises(fg.NetworkError, match=message):
         linear(table, **options)
+
+
+def test_a_link_is_found_by_its_ends_whatever_lies_between():
+    pairs = [(f"x{j}", f"y{i}") for j in range(3) for i in range(2)]
+    for links in pairs, [pair[::-1] for pair in pairs]:
+        table = pd.DataFrame(links, columns=["source", "target"])
+        for more in {"factor": 2, "tie": "w"}, {"function": "sin", "delay": 1}:
+            sources, targets = table.source.unique(), table.target.unique()
+            net = fg.from_edges(table.assign(weight=0.5, **more), sources, targets)
+            x, delay = np.ones((2, len(sources))), more.get("delay", 0)
+            g = fg.gradient(net, x, np.zeros((2, len(targets))))
+            assert net.get_weight(*links[0], delay=delay) == 0.5
+            assert g[(*links[0], delay)] == net.to_edges(g)["gradient"][0]
