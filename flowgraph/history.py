@@ -32,12 +32,21 @@ class History:
         The epoch whose weights the network was left with.
     reason : str
         Why training stopped. It is "interrupted" after Ctrl-C.
+    converged : bool
+        Whether training ended by itself, at weights that pass the test of a minimum.
+    choices : dict
+        What the default optimizer decided: at least "start", "decay", "balance" and "method".
+
+    A history pickles, and `train(..., resume=history)` returns a longer copy of it.
     """
 
     cost: list[float] = field(default_factory=list)
     validation: list[float] = field(default_factory=list)
     kept: int = 0
     reason: str = ""
+    converged: bool = False
+    choices: dict[str, Any] = field(default_factory=dict)
+    _checkpoint: Any = field(default=None, compare=False)
 
     @property
     def epochs(self) -> int:
@@ -50,6 +59,10 @@ class History:
             f"<History of {self.epochs} epochs: cost {self.cost[0]:.4g} to "
             f"{self.cost[self.kept]:.4g}{checked}; {self.reason}>"
         )
+
+    def __str__(self) -> str:
+        shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in self.choices.items()}
+        return "\n  ".join([repr(self), *(f"{name}: {value}" for name, value in shown.items())])
 
     def plot(self, ax: Any = None) -> Figure:
         """Draw the learning curves, and mark the epoch that was kept."""
@@ -66,14 +79,21 @@ class Progress:
         So far.
     weights : ndarray
         The free weights now.
+    change : ndarray
+        How far the last epoch moved them.
     lowest : list of float
-        The lowest cost up to each epoch.
+        The lowest cost up to each epoch, counted afresh from `since`.
+    since : int
+        The epoch from which training has lowered one cost without a break. It moves on while the
+        default optimizer searches, and when a run is resumed on other data.
     """
 
     _largest_error: Callable[[np.ndarray], float]
     weights: np.ndarray
     history: History = field(default_factory=History)
     lowest: list[float] = field(default_factory=list)
+    since: int = 0
+    change: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @property
     def epoch(self) -> int:
@@ -138,7 +158,7 @@ class Record:
 
 
 def _plot(run: History | Record, ax: Any, along: Sequence[int], label: str, **style: Any) -> Figure:
-    from flowgraph.support.canvas import NotebookFigure
+    from flowgraph.support.canvas import NotebookFigure, shown_once
 
     if ax is None:
         ax = NotebookFigure((5, 3.2), layout="constrained").add_subplot()
@@ -150,7 +170,7 @@ def _plot(run: History | Record, ax: Any, along: Sequence[int], label: str, **st
     ax.set_yscale("log" if min(run.cost + run.validation) > 0 else "linear")
     ax.set_title(run.reason, parse_math=False, fontsize="medium")
     ax.legend(frameon=False)
-    return ax.figure
+    return shown_once(ax.figure)
 
 
 def uninterrupted(history: History) -> History:

@@ -275,7 +275,6 @@ class Network(Builder):
         check("seed", seed, WHOLE)
         check("scale", scale, "0 <= x")
         self.weights = weights.random_weights(read(self)[0], seed, scale)
-        self.graph.pop("trained", None)
 
     # Tables
 

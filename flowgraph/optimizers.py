@@ -1,6 +1,7 @@
 """The ways that `train` can lower a cost, and the bases for a way of your own."""
 
 from flowgraph.training.automatic import Automatic
+from flowgraph.training.marquardt import LevenbergMarquardt
 from flowgraph.training.optimizer import Optimizer
 from flowgraph.training.problem import Point, Problem
 from flowgraph.training.rules import (
@@ -14,7 +15,7 @@ from flowgraph.training.rules import (
     Rule,
     ThenBatch,
 )
-from flowgraph.training.second_order import LBFGS, LevenbergMarquardt, ScaledConjugateGradient
+from flowgraph.training.second_order import LBFGS, ScaledConjugateGradient
 
 __all__ = [
     "LBFGS",

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flowgraph.derivatives.second import roughness
+from flowgraph.graph.settings import PerWeight, check_setting, spread
+from flowgraph.graph.wiring import Wiring
 from flowgraph.running.patterns import Patterns, add_up
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.support.ranges import require
@@ -19,7 +21,8 @@ __all__ = ["Curvature", "Elimination", "Exponential", "Laplacian", "Penalty"]
 class Penalty:
     """λ times a sum of one term for each weight. Biases are exempt unless `biases` is set.
 
-    For a penalty of your own, subclass this and define `term` and `slope`.
+    `strength` is λ, or a dict of them by parameter or link, in which the key `...` stands for all
+    the others. For a penalty of your own, subclass this and define `term` and `slope`.
 
     Examples
     --------
@@ -30,14 +33,14 @@ class Penalty:
     0.1
     """
 
-    strength: float
+    strength: PerWeight
     _: KW_ONLY
     biases: bool = False
 
     smooth: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        require(self, strength="0 <= x")
+        check_setting("strength", self.strength, "0 <= x")
 
     def term(self, w: Any) -> Any:
         """What each weight adds, at a strength of 1."""
@@ -55,21 +58,20 @@ class Penalty:
         """The weights to keep after a step from `w` to `new`."""
         return new
 
-    def strengths(self, biases: np.ndarray) -> np.ndarray:
+    def strengths(self, wiring: Wiring, biases: np.ndarray) -> np.ndarray:
         """λ for each free weight, given which of them are biases."""
-        return self.strength * (self.biases | ~biases)
+        return spread(wiring, self.strength, "strength", 0.0, self.biases | ~biases)
 
     def apply(
-        self, w: np.ndarray, g: Any, biases: np.ndarray, snapshot: Snapshot, patterns: Patterns
+        self, w: np.ndarray, g: Any, strengths: np.ndarray, snapshot: Snapshot, patterns: Patterns
     ) -> tuple[float, Any]:
         """The penalty, and the gradient of the whole cost if `g`, that of E, is not None."""
-        strengths = self.strengths(biases)
         return float(strengths @ self.term(w)), g if g is None else self.combine(w, g, strengths)
 
-    def curvature(self, w: np.ndarray, biases: np.ndarray) -> Any:
+    def curvature(self, w: np.ndarray, strengths: np.ndarray) -> Any:
         """That of the parabola about 0 that has the penalty's slope, for second-order methods."""
         size = np.maximum(np.abs(w), 1e-8)
-        return self.strengths(biases) * np.abs(self.slope(size)) / size
+        return strengths * np.abs(self.slope(size)) / size
 
 
 class Exponential(Penalty):
@@ -80,6 +82,17 @@ class Exponential(Penalty):
 
     def slope(self, w: Any) -> Any:
         return 2 * w
+
+
+@dataclass(frozen=True)
+class Decay(Exponential):
+    """Exponential decay that the library has worked out, with a λ for `each` free weight."""
+
+    strength: PerWeight = 1.0
+    each: Any = None
+
+    def strengths(self, wiring: Wiring, biases: np.ndarray) -> np.ndarray:
+        return self.each
 
 
 class Laplacian(Penalty):
@@ -111,7 +124,8 @@ class Elimination(Penalty):
     scale: float = 1.0
 
     def __post_init__(self) -> None:
-        require(self, strength="0 <= x", scale="0 < x")
+        super().__post_init__()
+        require(self, scale="0 < x")
 
     def term(self, w: Any) -> Any:
         return w * w / (self.scale * self.scale + w * w)
@@ -127,11 +141,16 @@ class Curvature(Penalty):
     It is for networks without delays, in batch mode.
     """
 
+    strength: float
+
+    def __post_init__(self) -> None:
+        require(self, strength="0 <= x")
+
     def apply(
-        self, w: np.ndarray, g: Any, biases: np.ndarray, snapshot: Snapshot, patterns: Patterns
+        self, w: np.ndarray, g: Any, strengths: np.ndarray, snapshot: Snapshot, patterns: Patterns
     ) -> tuple[float, Any]:
         value, vector = add_up(patterns.map(roughness, snapshot, g is not None))
         return self.strength * value, g if g is None else g + self.strength * vector
 
-    def curvature(self, w: np.ndarray, biases: np.ndarray) -> Any:
+    def curvature(self, w: np.ndarray, strengths: np.ndarray) -> Any:
         return 0.0

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from flowgraph.branches import BIAS, Node
 from flowgraph.building.common import set_ports
 from flowgraph.data.arrays import numbers
+from flowgraph.data.frames import paired
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.running.snapshot import input_rows
@@ -120,6 +121,7 @@ def split(
     count, targets = (a.shape[0] if hasattr(a, "shape") else len(a) for a in (x, d))
     if count != targets:
         raise ValueError(f"x has {count} patterns but d has {targets}: give one target for each")
+    paired(d, "d", x, "x", 1)
     check("training", training, "0 < x")
     check("validation", validation, "0 <= x")
     check("seed", seed, WHOLE)

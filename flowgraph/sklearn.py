@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import networkx as nx
@@ -11,27 +12,35 @@ import scipy.special
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from flowgraph.data.arrays import numbers
 from flowgraph.data.columns import labels, order
-from flowgraph.history import uninterrupted
+from flowgraph.history import History, uninterrupted
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.optimizers import Automatic, Optimizer
 from flowgraph.penalties import Penalty
+from flowgraph.prepare import one_hot, usable_spread
 from flowgraph.program import Program, forward
 from flowgraph.running.costs import scored_nodes
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.topologies import layered
 from flowgraph.training.loop import train
+from flowgraph.training.objective import balance
 
 __all__ = ["NetworkClassifier", "NetworkRegressor"]
 
 _TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
+_PIECE = 32  # the rows to an update in `partial_fit`, for the default optimizer
 
 
 class _NetworkEstimator(BaseEstimator):
+    network_: Network
+    history_: History
+
     def __init__(
         self,
         hidden: int | Sequence[int] = 64,
@@ -41,7 +50,7 @@ class _NetworkEstimator(BaseEstimator):
         decay: float | None = None,
         optimizer: Optimizer | None = None,
         penalty: Penalty | None = None,
-        epochs: int | None = 200,
+        epochs: int | None = None,
         batch_size: int | None = None,
         random_state: int | np.random.RandomState | None = 0,
     ) -> None:
@@ -57,38 +66,69 @@ class _NetworkEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "network_")
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters, and if `deep` the settings inside them, such as `optimizer__step`."""
+        params = super().get_params(deep)
+        for name in ("optimizer", "penalty") if deep else ():
+            params.update(_settings(name, params[name]))
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set what `get_params` lists."""
+        inner = {k: v for k, v in params.items() if k.startswith(("optimizer__", "penalty__"))}
+        super().set_params(**{key: value for key, value in params.items() if key not in inner})
+        for key in sorted(inner):
+            if key not in self.get_params():
+                raise ValueError(f"Invalid parameter {key!r}: see get_params()")
+            name, *path = key.split("__")
+            setattr(self, name, _with_setting(getattr(self, name), path, inner[key]))
+        return self
+
     def _train(
-        self, x: Any, d: np.ndarray, names: Any, cost: str, function: str, decay: float | None
+        self, x: Any, d: np.ndarray, weights: np.ndarray, names: Any, cost: str, piece: bool
     ) -> None:
-        """`names` are those of d's columns. `function` and `decay` are the parameters' defaults."""
+        """`names` are those of d's columns. A `piece` of the data gets one epoch more."""
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        if self.network is None:
-            net = self._named(self._layers(d.shape[1], self.function or function, seed), names)
+        if going := piece and self.__sklearn_is_fitted__():
+            net = self.network_
+        elif self.network is None:
+            function = self.function or ("tanh" if cost == "quadratic" else "relu")
+            net = self._named(self._layers(d.shape[1], function, seed), names)
         else:
             net = self._copy(d.shape[1])
+        x, batch_size = numbers(self._arranged(x, net), "X", float), self.batch_size
+        if piece and self.optimizer is None:
+            batch_size = batch_size or _PIECE
+        default = self.optimizer is None and self.penalty is None and batch_size is None
+        if not default and self.decay is not None:
+            raise ValueError(
+                "decay is for the default optimizer: with optimizer, penalty, batch_size or "
+                "partial_fit, leave it out and use penalty=penalties.Exponential(...)"
+            )
+        usual = None if cost == "quadratic" else min(1.0, weights.sum() / 100)
+        if batch_size is None and not net.sequential:
+            x, d, weights = _merged(x, d, weights)
+        mask: Any = None if (weights == 1).all() else weights[:, None] * np.ones(d.shape[1])
+        if mask is not None and default and cost == "quadratic" and self.network is None:
+            even = balance(usable_spread(d.std(axis=0), d.mean(axis=0), float))
+            mask = mask if even is None else mask * even
         history = train(
             net,
-            self._arranged(x, net),
+            x,
             d,
             cost=cost,
-            optimizer=self._optimizer(decay),
+            mask=mask,
+            optimizer=Automatic(usual if self.decay is None else self.decay)
+            if default
+            else self.optimizer,
             penalty=self.penalty,
-            epochs=self.epochs,
-            batch_size=self.batch_size,
+            epochs=1 if piece else self.epochs,
+            batch_size=batch_size,
+            resume=self.history_ if going else None,
             seed=seed,
             progress=False,
         )
         self.network_, self.history_ = net, uninterrupted(history)
-
-    def _optimizer(self, decay: float | None) -> Optimizer | None:
-        if self.optimizer is None and self.penalty is None and self.batch_size is None:
-            return Automatic(decay if self.decay is None else self.decay)
-        if self.decay is not None:
-            raise ValueError(
-                "decay is for the default optimizer: with optimizer, penalty or batch_size, leave "
-                "it out and use penalty=penalties.Exponential(...)"
-            )
-        return self.optimizer
 
     def _layers(self, outputs: int, function: str | Nonlinearity, seed: int) -> Network:
         hidden: Any = self.hidden if np.iterable(self.hidden) else [self.hidden]
@@ -130,6 +170,42 @@ class _NetworkEstimator(BaseEstimator):
         return self._arranged(validate_data(self, X, reset=False, **_TABLE), self.network_)
 
 
+def _settings(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    for field in dataclasses.fields(value) if dataclasses.is_dataclass(value) else ():
+        key, inner = f"{name}__{field.name}", getattr(value, field.name)
+        yield key, inner
+        yield from _settings(key, inner)
+
+
+def _with_setting(holder: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    inner = _with_setting(getattr(holder, path[0]), path[1:], value)
+    return dataclasses.replace(holder, **{path[0]: inner})
+
+
+def _row_weights(given: Any, count: int) -> np.ndarray:
+    weights = numbers(1.0 if given is None else given, "sample_weight", float)
+    if weights.shape not in ((), (count,)):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}: give one for each of {count} rows"
+        )
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError("sample_weight must be finite, not negative, and not all zero")
+    return weights * np.ones(count)
+
+
+def _merged(x: np.ndarray, d: np.ndarray, weights: np.ndarray) -> tuple[Any, Any, Any]:
+    """Each distinct row once, with all of its weight.
+
+    So a weight of k is just as k copies, and no copy of a training row is held out to judge by.
+    """
+    rows, index = np.unique(np.hstack([x, d])[weights > 0], axis=0, return_inverse=True)
+    if len(rows) == len(x) and (weights == 1).all():
+        return x, d, weights
+    return rows[:, : x.shape[1]], rows[:, x.shape[1] :], np.bincount(index, weights[weights > 0])
+
+
 class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     """A network trained on the cross-entropy. The features need no scaling.
 
@@ -148,8 +224,10 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         or n/100 for under 100 rows. Lower it for data without noise.
     optimizer, penalty, batch_size : optional
         As for `train`, in place of `decay`.
-    epochs : int
-        The most epochs.
+    epochs : int, optional
+        The most epochs. By default, training goes on until progress is slow.
+    class_weight : dict or "balanced", optional
+        What the rows of each class count for.
     random_state : int, RandomState or None
         For the first weights and for training.
 
@@ -170,37 +248,96 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     True
     """
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Train a new network on features X and labels y."""
-        x, given = validate_data(self, X, y, **_TABLE)
+    def __init__(
+        self,
+        hidden: int | Sequence[int] = 64,
+        function: str | Nonlinearity | None = None,
+        *,
+        network: Network | None = None,
+        decay: float | None = None,
+        optimizer: Optimizer | None = None,
+        penalty: Penalty | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        random_state: int | np.random.RandomState | None = 0,
+    ) -> None:
+        # scikit-learn reads the parameters from this signature.
+        super().__init__(hidden, function, network=network, decay=decay, optimizer=optimizer)
+        self.penalty, self.epochs, self.batch_size = penalty, epochs, batch_size
+        self.class_weight, self.random_state = class_weight, random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train a new network on features X, and labels y or a column of 0 and 1 for each label."""
+        return self._fit(X, y, sample_weight, None, False)
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: Any = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Train for one more epoch, on these rows. The first call must list all the `classes`."""
+        if self.__sklearn_is_fitted__():
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise ValueError(f"classes={classes!r} differ from those so far, {self.classes_}")
+            classes = self.classes_
+        elif classes is None:
+            raise ValueError("the first call of partial_fit needs classes: list them all")
+        if self.class_weight == "balanced":
+            raise ValueError("class_weight='balanced' needs all the data: give a dict")
+        return self._fit(X, y, sample_weight, np.unique(classes), True)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any, piece: bool) -> Self:
+        first = not (piece and self.__sklearn_is_fitted__())
+        several = y is not None and type_of_target(y, "y") == "multilabel-indicator"
+        x, given = validate_data(self, X, y, reset=first, multi_output=several, **_TABLE)
         check_classification_targets(given)
-        classes, numbers = np.unique(given, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError(f"y has only one class, {classes[0]}: give examples of another")
-        d = numbers[:, None] == np.arange(len(classes))
-        if len(classes) == 2 and len(getattr(self.network, "outputs", ())) != 2:
+        given = given.toarray() if hasattr(given, "toarray") else given
+        weights = _row_weights(sample_weight, len(given))
+        if several:
+            classes, d = np.arange(given.shape[1]), given.astype(float)
+        else:
+            classes = np.unique(given) if classes is None else classes
+            if len(classes) < 2:
+                raise ValueError(f"y has only one class, {classes[0]}: give examples of another")
+            d = one_hot(given, classes)
+        if isinstance(self.class_weight, Mapping) and not several:
+            weights *= d @ [self.class_weight.get(label, 1.0) for label in classes]
+            if stray := self.class_weight.keys() - set(classes):
+                raise ValueError(f"class_weight has {stray.pop()!r}, which is not one of {classes}")
+        elif self.class_weight is not None:
+            weights *= compute_sample_weight(self.class_weight, given)
+        if not several and len(classes) == 2 and len(getattr(self.network, "outputs", ())) != 2:
             d = d[:, 1:]
-        names = classes[-d.shape[1] :]
-        self._train(x, d, names, _cross_entropy(len(names)), "relu", min(1.0, len(d) / 100))
-        self.classes_ = classes
+        cost = "logistic" if several else _cross_entropy(d.shape[1])
+        self._train(x, d, weights, classes[-d.shape[1] :], cost, piece)
+        self.classes_, self._cost, self._labels = classes, cost, given.dtype if several else None
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, for each row of X."""
         x, snapshot = self._inputs(X), Snapshot.of(self.network_)
         wiring, signals = snapshot.wiring, Program(snapshot).forward(x)
-        nodes = scored_nodes(wiring, _cross_entropy(len(wiring.outputs)))
-        logits = signals.outputs
+        nodes, logits = scored_nodes(wiring, self._cost), signals.outputs
         if list(nodes) != wiring.outputs:
             logits = np.column_stack([signals[wiring.nodes[node]] for node in nodes])
-        if len(nodes) == 1:
-            return scipy.special.expit(logits * [-1, 1])
-        return scipy.special.softmax(logits, axis=1)
+        if self._cost == "softmax":
+            return scipy.special.softmax(logits, axis=1)
+        return scipy.special.expit(logits * [-1, 1] if len(nodes) == 1 else logits)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The most probable class for each row of X."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """The most probable class for each row of X, or with several labels all that are likely."""
+        probabilities = self.predict_proba(X)
+        if self._labels is not None:
+            return (probabilities > 0.5).astype(self._labels)
+        return self.classes_[probabilities.argmax(axis=1)]
 
 
 def _cross_entropy(outputs: int) -> str:
@@ -210,9 +347,9 @@ def _cross_entropy(outputs: int) -> str:
 class NetworkRegressor(RegressorMixin, _NetworkEstimator):
     """A network trained on the squared error. Neither features nor targets need scaling.
 
-    The parameters, `network_` and `history_` are those of `NetworkClassifier`. But by default
-    the hidden units are "tanh", and `decay` is chosen on held-out rows. A network of your own
-    needs an output for each column of y.
+    The parameters, `network_` and `history_` are those of `NetworkClassifier`, less `class_weight`.
+    But by default the hidden units are "tanh", and `decay` is chosen on held-out rows. A network
+    of your own needs an output for each column of y.
 
     Examples
     --------
@@ -227,12 +364,23 @@ class NetworkRegressor(RegressorMixin, _NetworkEstimator):
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train a new network on features X, and targets y in one column or several."""
-        x, d = validate_data(self, X, y, multi_output=True, y_numeric=True, **_TABLE)
+        return self._fit(X, y, sample_weight, False)
+
+    def partial_fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Self:
+        """Train for one more epoch, on these rows."""
+        return self._fit(X, y, sample_weight, True)
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, piece: bool) -> Self:
+        first = not (piece and self.__sklearn_is_fitted__())
+        x, d = validate_data(self, X, y, reset=first, multi_output=True, y_numeric=True, **_TABLE)
         names = labels(y) or [getattr(y, "name", None)]
         names = names if all(isinstance(name, str) for name in names) else []
-        self._train(x, d.reshape(d.shape[0], -1), names, "quadratic", "tanh", None)
+        weights, targets = _row_weights(sample_weight, d.shape[0]), numbers(d, "y", float)
+        self._train(x, targets.reshape(d.shape[0], -1), weights, names, "quadratic", piece)
         self._target_shape = d.shape[1:]
         return self
 

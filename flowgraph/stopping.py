@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from flowgraph.history import Progress
 from flowgraph.support.ranges import COUNT, require
 
-__all__ = ["CostBelow", "ErrorBelow", "Patience", "SlowProgress"]
+__all__ = ["CostBelow", "ErrorBelow", "Patience", "SlowChange", "SlowProgress"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,26 @@ class SlowProgress:
         return then - lowest[-1] <= self.tolerance * abs(then)
 
     def __call__(self, progress: Progress) -> str | None:
-        return "progress became slow" if self.stalled(progress.lowest) else None
+        steady = progress.epoch - progress.since >= self.epochs
+        return "progress became slow" if steady and self.stalled(progress.lowest) else None
+
+
+@dataclass(frozen=True)
+class SlowChange:
+    """Stop once an epoch moves the weights by no more than the share `tolerance` of their norm.
+
+    An epoch that was taken back does not count.
+    """
+
+    tolerance: float = 1e-6
+
+    def __post_init__(self) -> None:
+        require(self, tolerance="0 <= x")
+
+    def __call__(self, progress: Progress) -> str | None:
+        change, size = (np.linalg.norm(w) for w in (progress.change, progress.weights))
+        slow = progress.epoch > progress.since and 0 < change <= self.tolerance * size
+        return "the weights changed slowly" if slow else None
 
 
 @dataclass(frozen=True)
@@ -72,5 +93,5 @@ class Patience:
     def __call__(self, progress: Progress) -> str | None:
         if not progress.history.validation:
             raise ValueError("Patience watches the validation cost: pass validation=(x, d)")
-        waited = progress.epoch - progress.history.kept
+        waited = progress.epoch - max(progress.history.kept, progress.since)
         return "the validation cost stopped improving" if waited >= self.epochs else None

@@ -142,17 +142,18 @@ def test_bad_arguments_are_named(options, message):
 
 
 @pytest.mark.parametrize(
-    ("d", "cost"),
-    [
-        ([0, 1, 1, 0], "logistic"),
-        ([-1, 1, 1, -1], "quadratic"),
-        ([[1, 0], [0, 1], [0, 1], [1, 0]], "softmax"),
-        ([0.5, 2, 3, 0], "quadratic"),
-    ],
+    "d", [[0, 1, 1, 0], [-1, 1, 1, -1], [[1, 0], [0, 1], [0, 1], [1, 0]], [0.5, 2, 3, 0]]
 )
-def test_a_grown_network_can_be_pruned_with_no_options(d, cost):
+def test_a_grown_network_can_be_pruned_with_no_options(d):
     x = [[0, 0], [0, 1], [1, 0], [1, 1]]
     net = fg.cascade_correlation(x, d).network
-    assert net.graph["trained"] == cost
     outputs = fg.forward(fg.prune(net, x, d).network, x).outputs
     assert abs(outputs - np.reshape(d, (4, -1))).max() < 0.5
+
+
+@pytest.mark.parametrize("signal", [0, 3])
+def test_noise_in_the_classes_is_not_fitted(signal):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, 6))
+    grown = fg.cascade_correlation(x, signal * x[:, 0] > rng.logistic(size=150))
+    assert grown.kept == 0 < grown.hidden[-1] and grown.reason == "more units did not help"

@@ -24,7 +24,10 @@ def test_simplify_keeps_the_outputs_and_leaves_nothing_unused(problem, seed):
     edits.simplify(small)
     assert_same_outputs(net, small, x)
     assert len(small.weights) <= len(net.weights) and small.sequential == net.sequential
-    assert 0 not in [weight for _, _, weight in small.edges.data("weight")]
+    for _, v, weight in small.edges.data("weight"):
+        if weight == 0:  # it may stay only as part of a constant factor
+            assert set(small.inputs).isdisjoint({v, *nx.ancestors(small, v)})
+            assert any(small.nodes[node].get("product") for node in {v, *nx.descendants(small, v)})
     needed = {*small.inputs, *small.outputs}.union(*(nx.ancestors(small, o) for o in small.outputs))
     assert len(small) - len(needed) <= net.sequential
     again = small.copy()
@@ -122,7 +125,7 @@ def test_a_network_still_takes_sequences_after_its_last_delay_goes():
         (edits.add_unit, ("h1", "x1", "o1"), "'h1' is already in use"),
         (edits.add_unit, ("new", "x9", "o1"), "no node 'x9'"),
         (edits.add_unit, ("new", "x1", ["o1", "o1"]), "'new' -> .'o1', 'sum'."),
-        (edits.add_unit, ("new", "x1", "o1", "tan"), "unknown nonlinearity"),
+        (edits.add_unit, ("new", "x1", "o1", "tahn"), "unknown nonlinearity"),
         (edits.remove_unit, ("h9",), "no unit 'h9'"),
         (edits.remove_unit, ("o1",), "choose a hidden unit"),
         (edits.remove_unit, ("h2",), "factor of a product"),
@@ -165,3 +168,7 @@ def test_a_units_sum_is_not_removed_in_its_place():
     with pytest.raises(fg.NetworkError, match="is the sum of the unit 'o1'"):
         edits.remove_unit(net, net.sum_of("o1"))
     oracle.same_graph(net, fg.layered([1, 1, 1]))
+
+
+def test_gates_are_parts_of_their_cells():
+    assert fg.edits.hidden_units(fg.recurrent.lstm(2, 3, 1)) == ["h1", "h2", "h3"]

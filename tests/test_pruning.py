@@ -9,8 +9,8 @@ import flowgraph as fg
 from flowgraph import testing
 from flowgraph.running.patterns import read_patterns
 from flowgraph.running.snapshot import Snapshot
-from flowgraph.structure.baseline import constant_costs
 from flowgraph.structure.retraining import Retraining, measured_decay
+from flowgraph.training.baseline import constant_costs
 
 BY_WEIGHT = ["magnitude", "obd", "obs"]
 METHODS = [*BY_WEIGHT, "skeletonization"]
@@ -81,41 +81,47 @@ def test_a_useless_column_does_not_stand_in_for_a_bias(method, seed):
     assert used_inputs(pruned) == ["x1", "x2"]
 
 
-@pytest.fixture
-def classifier():
-    x = teacher(150)[0]
-    net, d = fg.layered([5, 4, 3]), fg.prepare.one_hot(x[:, :3].argmax(axis=1))
-    fg.train(net, x, d, cost="softmax")
-    net.graph["trained"] = "softmax"
-    return net, x, d
-
-
-def test_the_cost_is_the_one_that_the_network_was_trained_with(classifier):
-    net, x, d = classifier
-    pruned = fg.prune(net, x, d)
-    assert pruned.cost[0] == pytest.approx(fg.gradient(net, x, d, cost="softmax").cost)
-    assert np.mean(oracle.outputs(pruned.network, x).argmax(axis=1) == d.argmax(axis=1)) > 0.95
-    assert pruned.size[-1] < pruned.size[0] and pruned.network.graph["trained"] == "softmax"
-
-
 @pytest.mark.parametrize(
-    ("mark", "cost", "message"),
+    ("cost", "output"),
     [
-        ("custom", None, "pass it as cost="),
-        (True, None, "quadratic cost the network does no better than a constant"),
-        ("softmax", "quadratic", "pass the cost that it was trained with"),
+        ("softmax", "identity"),
+        ("logistic", "identity"),
+        ("quadratic", "identity"),
+        ("logistic", "logistic"),
+        ("quadratic", "logistic"),
     ],
 )
-def test_a_classifier_is_not_pruned_away_under_another_cost(classifier, mark, cost, message):
-    net, x, d = classifier
-    net.graph["trained"] = mark
-    with pytest.raises(ValueError, match=message):
-        fg.prune(net, x, d, cost=cost)
+def test_the_cost_is_the_one_that_the_network_was_trained_with(cost, output):
+    x = teacher(150)[0]
+    net, d = fg.layered([5, 4, 3], output=output), fg.prepare.one_hot(x[:, :3].argmax(axis=1))
+    fg.train(net, x, d, cost=cost)
+    pruned = fg.prune(net, x, d)
+    assert pruned.cost[0] == pytest.approx(fg.gradient(net, x, d, cost=cost).cost)
+    assert np.mean(oracle.outputs(pruned.network, x).argmax(axis=1) == d.argmax(axis=1)) > 0.9
 
 
-def test_a_cost_of_your_own_is_marked(trained):
-    own = fg.Cost(lambda o, d: (o - d) ** 2, lambda o, d: 2 * (o - d))
-    assert fg.prune(trained, *teacher(200), cost=own, size=40).network.graph["trained"] == "custom"
+def test_a_network_that_does_not_fit_is_not_pruned_away(trained):
+    x, d = teacher(200)
+    with pytest.raises(ValueError, match="no better than a constant"):
+        fg.prune(trained, x, -d, epochs=0)
+
+
+def test_time_constants_are_not_links():
+    x = np.random.default_rng(0).normal(size=(4, 30, 2))
+    net = fg.analysis.continuous_time(fg.layered([2, 3, 1]), np.log(2), train_tau=True)
+    d = fg.forward(net, x).outputs
+    for method in METHODS:
+        pruned = fg.prune(net, x, d, size=0.7, method=method, epochs=5).network
+        units = {"h1", "h2", "h3", "o1"} & set(pruned)
+        assert set(fg.analysis.time_constants(pruned)) == units
+        assert len(pruned.weights) < len(net.weights)
+
+
+def test_a_small_validation_set_does_not_excuse_a_worse_fit(trained):
+    x, d = teacher(8, 1)
+    d[0] += 3  # beside this error, the others hardly count
+    pruned = fg.prune(trained, *teacher(200), validation=(x, d))
+    assert pruned.cost[-1] < 1.5 * pruned.cost[0] and pruned.size[-1] <= 22
 
 
 def test_a_weak_fit_keeps_half_of_its_lead_over_a_constant():

@@ -89,8 +89,12 @@ def test_penalties_by_hand(batch_size):
     assert run(Laplacian(3), 2, -1) == [0, 0.25]  # 4 > 3, so it leaves zero
 
 
-class Slow(Adam):
-    """A subclass of the user's runs in Python."""
+def in_python(rule):
+    """A formula of the user's is not compiled."""
+    return type("Own", (rule,), {"change": lambda *arguments: rule.change(*arguments)})
+
+
+Slow = in_python(Adam)
 
 
 @pytest.mark.parametrize("penalty", [None, Laplacian(0.3), Elimination(0.2, biases=True)])
@@ -137,7 +141,7 @@ def test_real_time_updates_with_one_step_for_all_equal_those_in_python(sizes, ru
     rng = np.random.default_rng(0)
     x, d = rng.normal(size=(30, sizes[0])), rng.normal(size=(30, sizes[-1]))
     nets = fg.layered(sizes), fg.layered(sizes)
-    for net, kind in zip(nets, (rule, type("Own", (rule,), {"__module__": __name__}))):
+    for net, kind in zip(nets, (rule, in_python(rule))):
         fg.train(net, x, d, optimizer=kind(1e-3), penalty=Exponential(0.3), batch_size=1, epochs=3)
     assert not np.array_equal(nets[0].weights, fg.layered(sizes).weights)
     assert_allclose(nets[0].weights, nets[1].weights, atol=1e-9)
@@ -229,6 +233,15 @@ def test_built_in_rules_and_penalties_update_in_compiled_code(monkeypatch):
     # The way through Python needs this.
     monkeypatch.setattr("flowgraph.data.arrays.Data.batches", None)
     assert steps(GradientDescent(0.25), 1, start=1, penalty=Exponential(1), batch_size=1) == [1]
+
+    class Mine(GradientDescent):
+        def prepare(self, problem, weights, state):
+            state.notes = ["not a number"]
+
+    class Light(Exponential):
+        pass
+
+    assert steps(Mine(0.25), 1, start=1, penalty=Light(1), batch_size=1) == [1]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from flowgraph.sklearn import NetworkClassifier, NetworkRegressor
 X, Y = load_iris(return_X_y=True)
 
 
-@pytest.mark.filterwarnings("ignore:Skipping check check_array_api")
+@pytest.mark.filterwarnings("ignore:Skipping check (check_array_api|.*decision_function)")
 @pytest.mark.parametrize("estimator", [NetworkClassifier, NetworkRegressor])
 def test_scikit_learns_own_checks(estimator):
     results = check_estimator(estimator())
@@ -105,14 +105,14 @@ def test_the_trained_network_bears_the_names_of_columns_and_classes():
     model = NetworkClassifier(4).fit(x, y)
     net = model.network_
     assert (net.inputs, net.outputs) == (list(x), ["setosa", "versicolor", "virginica"])
-    assert net.graph["trained"] == "softmax" and net.sum_of("setosa") == ("setosa", "sum")
+    assert net.sum_of("setosa") == ("setosa", "sum")
     assert_array_equal(fg.forward(net, x.iloc[:, ::-1])["setosa"] > 2, model.predict(x) == "setosa")
     net = NetworkClassifier(4).fit(x[50:], y[50:]).network_
-    assert (net.outputs, net.graph["trained"]) == (["virginica"], "logistic")
+    assert net.outputs == ["virginica"]
     net = NetworkClassifier(4).fit(x, np.where(Y, "x1", "other")).network_
     assert (net.inputs, net.outputs) == (list(x), ["o1"])
     net = NetworkRegressor(4).fit(x[["x0", "x1"]], x["x3"]).network_
-    assert (net.outputs, net.graph["trained"]) == (["x3"], "quadratic")
+    assert net.outputs == ["x3"]
     with pytest.raises(ValueError, match="lacks 'x0' and has the extra 'x2'"):
         NetworkRegressor(network=net).fit(x[["x1", "x2"]], x["x3"])
 
@@ -126,3 +126,36 @@ def test_a_small_noisy_table_is_fitted_no_worse_than_by_a_line():
             for model in (LinearRegression(), NetworkRegressor(random_state=seed))
         )
         assert ours > linear - 0.03, seed
+
+
+def test_weights_for_rows_and_for_classes():
+    x, y = np.zeros((4, 1)), np.array([0, 0, 0, 1])
+
+    def share(model, **options):
+        return model.fit(x, y, **options).predict_proba(x)[0, 1]
+
+    assert share(NetworkClassifier(2), sample_weight=[1, 1, 0, 6]) == pytest.approx(0.75, abs=1e-3)
+    assert share(NetworkClassifier(2, class_weight={1: 9})) == pytest.approx(0.75, abs=1e-3)
+    assert share(NetworkClassifier(2, class_weight="balanced")) == pytest.approx(0.5, abs=1e-3)
+    assert NetworkRegressor(2).fit(x, y, [1, 1, 0, 6]).predict(x) == pytest.approx(0.75)
+
+
+def test_several_labels_to_a_row():
+    y = np.column_stack([X[:, 0] > 5.8, X[:, 2] > 3, X[:, 1] > 3])
+    assert NetworkClassifier(8).fit(X, y).score(X, y) > 0.9
+
+
+def test_data_that_comes_in_pieces():
+    rng, classifier, regressor = np.random.default_rng(0), NetworkClassifier(), NetworkRegressor()
+    for rows in rng.integers(len(X), size=(150, 60)):
+        classifier.partial_fit(1000 * X[rows], Y[rows], classes=[0, 1, 2])
+        regressor.partial_fit(1000 * X[rows, :3], X[rows, 3])
+    assert classifier.score(1000 * X, Y) > 0.9 and regressor.score(1000 * X[:, :3], X[:, 3]) > 0.9
+
+
+def test_grid_search_over_an_optimizers_settings():
+    model = NetworkClassifier(4, optimizer=fg.optimizers.Robust(Adam()), epochs=200)
+    search = GridSearchCV(model, {"optimizer__optimizer__step": [1e-9, 0.03]}, cv=2).fit(X, Y)
+    assert search.best_estimator_.optimizer.optimizer == Adam(0.03)
+    with pytest.raises(ValueError, match="optimizer__stpe"):
+        model.set_params(optimizer__stpe=1)

@@ -25,7 +25,7 @@ from flowgraph.optimizers import (
     Robust,
     ScaledConjugateGradient,
 )
-from flowgraph.training import loop
+from flowgraph.training import watching
 
 XOR = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
 OPTIMIZERS = [
@@ -62,6 +62,7 @@ def test_the_best_validation_weights_return_although_patience_never_fires():
         (fg.stopping.ErrorBelow(0.2), 4, "the largest error reached 0.2"),
         (fg.stopping.SlowProgress(0.95, 2), 2, "progress became slow"),
         (fg.stopping.Patience(4), 5, "the validation cost stopped improving"),
+        (fg.stopping.SlowChange(0.1), 4, "the weights changed slowly"),
         (lambda progress: progress.weights[0] > 1.9, 5, "a stopping rule was met"),
     ],
 )
@@ -181,7 +182,7 @@ def test_the_bar_shows_only_on_a_terminal(terminal, monkeypatch):
     stream, clock = io.StringIO(), itertools.count()
     stream.isatty = lambda: terminal
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(loop.time, "monotonic", lambda: next(clock))
+    monkeypatch.setattr(watching.time, "monotonic", lambda: next(clock))
     fg.train(line(), [1], [2], optimizer=GradientDescent(0.1), epochs=5)
     assert ("epoch" in stream.getvalue()) == terminal
 
@@ -293,10 +294,3 @@ def test_an_initial_state_is_learned():
     net.add_delay("y", "m", trainable=True)
     fg.train(net, np.zeros(8), 4 * 0.5 ** np.arange(1, 9))
     assert net.edges["y", "m"]["initial"] == pytest.approx(4, rel=1e-5)
-
-
-def test_a_network_remembers_the_cost_that_it_was_trained_with():
-    net, own = fg.layered([2, 2]), fg.Cost(lambda o, d: (o - d) ** 4, lambda o, d: 4 * (o - d) ** 3)
-    for cost in "quadratic", "logistic", "softmax", own:
-        fg.train(net, np.eye(2), np.eye(2), cost=cost, optimizer=GradientDescent(0.1), epochs=1)
-        assert net.graph["trained"] == ("custom" if cost is own else cost)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from flowgraph.branches import BIAS, Node, is_bias
 from flowgraph.edits.cleanup import keep_sequential, simplify
 from flowgraph.errors import NetworkError, NotFoundError
+from flowgraph.graph.helpers import owner
 from flowgraph.network import Network, require_network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.program import forward
@@ -20,7 +21,9 @@ __all__ = ["add_link", "add_unit", "hidden_units", "remove_unit", "simplify"]
 
 
 def hidden_units(net: Network) -> list[Node]:
-    """The nodes, other than inputs and outputs, that a nonlinearity or a product ends in.
+    """The units, other than inputs and outputs, that hold a nonlinearity or a product.
+
+    A helper node, such as an LSTM's gate `("h1", "forget")`, counts as part of its unit.
 
     Examples
     --------
@@ -29,13 +32,14 @@ def hidden_units(net: Network) -> list[Node]:
     ['h1', 'h2']
     """
     require_network(net)
-    return [
+    ports = {*net.inputs, *net.outputs}
+    ends = (
         node
         for node, marks in net.nodes.data()
-        if "input" not in marks
-        and "output" not in marks
-        and (marks.get("product") or any("function" in b for b in net.pred[node].values()))
-    ]
+        if marks.get("product") or any("function" in b for b in net.pred[node].values())
+    )
+    units = dict.fromkeys(owner(node, net) for node in ends if node not in ports)
+    return [unit for unit in units if unit not in ports]
 
 
 def add_link(net: Network, source: Node, target: Node, *, delay: int = 0) -> None:
@@ -96,7 +100,8 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
     """Remove a unit with its sum, its links and its delay line, as if its output were 0.
 
     With `x`, the biases of the units that it fed take up its mean on that data, where they are
-    free and not tied. Other units stay even if they are left unconnected: `simplify` removes those.
+    free and have no tie or bounds. Other units stay even if they are left unconnected: `simplify`
+    removes those.
 
     Examples
     --------
@@ -122,7 +127,8 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
         for node, mean in zip(line, means):
             for target, branch in net[node].items():
                 bias = net.get_edge_data(BIAS, target, {})
-                if "weight" in bias and bias.get("trainable", True) and bias.get("tie") is None:
+                free = bias.get("trainable", True) and bias.get("tie") is None
+                if "weight" in bias and free and not bias.get("bounds"):
                     bias["weight"] += mean * float(np.mean(branch.get("weight", 0.0)))
     private = _is_inner(net, total) and not set(net[total]) - {unit, total}
     net.remove_nodes_from(line + [total] * private)

@@ -17,8 +17,9 @@ def simplify(net: Network) -> None:
     """Remove gains of exactly 0 and units that reach no output, and fold constants into biases.
 
     The network is changed in place, and gives the same outputs for the same x. So every input
-    stays, and a sequential network keeps at least one delay. Frozen and tied gains keep their
-    values, and a constant unit stays if only they could take it up.
+    stays, and a sequential network keeps at least one delay. Frozen, tied and bounded gains keep
+    their values, and a constant unit stays if only they could take it up. A trainable constant
+    that scales a signal, such as a time constant, stays too.
 
     Examples
     --------
@@ -46,9 +47,25 @@ def keep_sequential(net: Network) -> None:
         net.add_delay(source, next(name for name in names if name not in net))
 
 
+def constant_factors(wiring: Wiring) -> list[int]:
+    """The edges with free weights that make a constant, which then multiplies a signal.
+
+    Those are no links: with such a weight at 0, the signal may still pass.
+    """
+    if not wiring.products:
+        return []
+    sources = {*wiring.inputs, *(wiring.targets[e] for e in (*wiring.delays, *wiring.varying))}
+    signals = reachable(sources, wiring.targets, wiring.outgoing)
+    factors = {
+        wiring.sources[e] for node in wiring.products & signals for e in wiring.incoming[node]
+    }
+    constants = reachable(factors - signals, wiring.sources, wiring.incoming)
+    return [edge for node in constants for edge in wiring.incoming[node] if wiring.free[edge] >= 0]
+
+
 def _remove_unused(net: Network, wiring: Wiring, gains: Gains) -> bool:
     used = gains.constant != 0
-    used[[*wiring.functions, *wiring.delays, *wiring.varying]] = True
+    used[[*wiring.functions, *wiring.delays, *wiring.varying, *constant_factors(wiring)]] = True
     incoming = [[edge for edge in edges if used[edge]] for edges in wiring.incoming]
     alive = reachable(set(wiring.outputs), wiring.sources, incoming)
     unused = np.flatnonzero(~used | ~np.isin(wiring.targets, [*alive]))
@@ -65,7 +82,9 @@ def _fold_constants(net: Network, wiring: Wiring, gains: Gains) -> bool:
     values, changed = _constants(net, wiring, gains), False
     if not values:
         return False
-    tied = {*wiring.ties, *wiring.ties.values()}
+    tied = {*wiring.ties, *wiring.ties.values(), *wiring.named, *wiring.limits}
+    meant = {*wiring.named, *constant_factors(wiring)}
+    meant = reachable({wiring.targets[edge] for edge in meant}, wiring.targets, wiring.outgoing)
     trained = {wiring.targets[edge] for edge in wiring.trained[0]}
     trained = reachable(trained, wiring.targets, wiring.outgoing)
     silent = {node for node, value in values.items() if value == 0} - trained
@@ -90,7 +109,7 @@ def _fold_constants(net: Network, wiring: Wiring, gains: Gains) -> bool:
         elif not gone:
             own = [e for e in incoming if wiring.sources[e] in wiring.biases]
             own = [e for e in own if e not in wiring.functions and e not in wiring.delays]
-            edges = [e for e in edges if e not in own]
+            edges = [e for e in edges if e not in own and wiring.sources[e] not in meant]
             # The bias must be as free to train as the branches that it stands for, and no more.
             free = any(wiring.free[e] >= 0 and e not in tied for e in own[:1] or edges)
             fixed = all(wiring.free[e] < 0 and wiring.sources[e] not in trained for e in edges)

@@ -18,7 +18,7 @@ from flowgraph.simd.trace import Value, loop
 _SCALARS = 32
 
 
-class _Rule(NamedTuple):
+class _Update(NamedTuple):
     """A formula for the next weights, and the names in its state.
 
     The state follows the `extra` weights in memory: the scalars, then arrays as long as those.
@@ -29,7 +29,7 @@ class _Rule(NamedTuple):
     scalars: tuple[str, ...]
     arrays: tuple[str, ...]
 
-    def update(self, c: Call, gradients: Iterator[tuple[Value, Value, Value | None]]) -> None:
+    def apply(self, c: Call, gradients: Iterator[tuple[Value, Value, Value | None]]) -> None:
         """Change the weights at some positions, given a vector of their gradients for each.
 
         Padding must not change. Its step is 0, or if all weights share one, it is not `present`.
@@ -50,7 +50,7 @@ class _Rule(NamedTuple):
 
 
 @kernel
-def _update(c: Call, rule: _Rule) -> None:
+def _update(c: Call, update: _Update) -> None:
     """Update the first `count` weights, and clear their gradient.
 
     The table pairs each tied or mirrored weight with its original. Only originals have a step.
@@ -64,17 +64,17 @@ def _update(c: Call, rule: _Rule) -> None:
 
     for k in loop(op.depth, 2):
         g[ties[k + 1]] += g[ties[k]]
-    c.w[op.extra + rule.scalars.index("updates")] += 1
-    if "step" in rule.arrays:
-        rule.update(c, gradients())
+    c.w[op.extra + update.scalars.index("updates")] += 1
+    if "step" in update.arrays:
+        update.apply(c, gradients())
     for k in loop(op.depth, 2):
         c.w[ties[k]] = c.w[ties[k + 1]]
 
 
 @kernel
-def _update_block(c: Call, rule: _Rule) -> None:
+def _update_block(c: Call, update: _Update) -> None:
     """Update a dense block from one pattern, whose gradient then need not be stored."""
-    rule.update(c, dense.products(c, 0))
+    update.apply(c, dense.products(c, 0))
 
 
 def sweep(
@@ -107,8 +107,8 @@ def sweep(
     for row, name in zip(rows, arrays):
         row[first] = state[name]
 
-    rule = _Rule(formula, options, scalars, arrays)
-    job = Job(plan, _linked(plan, data, cost, batch, rule, direct), w, data)
+    update = _Update(formula, options, scalars, arrays)
+    job = Job(plan, _linked(plan, data, cost, batch, update, direct), w, data)
     for start, end in slices(4 * plan.work * data.steps, 0, data.count, batch):
         job.run(w[:0], start, end)
 
@@ -117,14 +117,14 @@ def sweep(
     return w[first].astype(float)
 
 
-def _linked(plan: Plan, data: Data, cost: str, batch: int, rule: _Rule, direct: bool) -> Linked:
+def _linked(plan: Plan, data: Data, cost: str, batch: int, update: _Update, direct: bool) -> Linked:
     wiring, linked = plan.wiring, plan.linked(lanes_for(plan, batch, data.steps), cost, "weights")
     ties = [pair for pair in wiring.ties.items() if wiring.free[pair[0]] >= 0]
     table = plan.position[np.array(ties, int).ravel()].tolist() + plan.mirrors.ravel().tolist()
-    whole = Op((_update, rule), count=plan.length, depth=len(table), extra=plan.length)
+    whole = Op((_update, update), count=plan.length, depth=len(table), extra=plan.length)
     if not direct:
         return linked.updating([whole], table, batch, gradient=True)
     blocks = [
-        op._replace(kernel=(_update_block, rule), extra=plan.length) for op in linked.gradients
+        op._replace(kernel=(_update_block, update), extra=plan.length) for op in linked.gradients
     ]
     return linked.updating([whole._replace(count=0), *blocks], table, batch, gradient=False)

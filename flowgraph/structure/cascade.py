@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,12 @@ from flowgraph.structure.candidates import best_candidate, layer
 from flowgraph.structure.task import Task
 from flowgraph.support.ranges import COUNT, WHOLE, check
 from flowgraph.training.loop import train
-from flowgraph.training.second_order import LBFGS, LevenbergMarquardt
+from flowgraph.training.marquardt import LevenbergMarquardt
+from flowgraph.training.second_order import LBFGS
 
 _PATIENCE = 4  # units in a row that do not help
+_SLIGHT = 1e-3  # a unit that gains less than this share of the cost has not helped
+_LEAD, _CONTROLS = 0.13, 3  # a lead over noise that is twice its scatter, in so many controls
 _MARGIN = 0.4  # the largest error in a probability that counts as right, as in Fahlman's runs
 
 
@@ -48,8 +53,8 @@ def cascade_correlation(
     trained again. Each unit receives from the inputs and from all earlier units.
 
     Growth ends when the training set is fitted, or when four units in a row have not helped. With
-    `validation`, the stage that did best on it is kept. Without, a regression keeps only the units
-    that lower the cost by more than fitting noise would. Ctrl-C returns the best stage so far.
+    `validation`, the stage that did best on it is kept. Without, only units that lower the cost by
+    more than fitting noise would are kept. Ctrl-C returns the best stage so far.
 
     Parameters
     ----------
@@ -86,31 +91,66 @@ def cascade_correlation(
     nonlinearity(function)
     task, rng = Task.of(x, d, mask, validation, cost), np.random.default_rng(seed)
     record, scores = Record(Network()), list[float]()
-    stage = best = _Stage(task, task.sets, [], np.zeros((1 + len(task.inputs), len(task.outputs))))
+    best = _Stage(task, task.sets, [], np.zeros((1 + len(task.inputs), len(task.outputs))))
+    growth = partial(_growth, candidates=candidates, function=function, rng=rng)
+    # Hard classes, such as two spirals, pay for their first units only in the end.
+    hopeful = task.two_valued and validation is None
     try:
-        while not record.reason:
-            if scores:
-                stage = stage.with_unit(candidates, function, rng)
-            stage = stage.trained()
-            costs, count = stage.costs(), len(stage.hidden)
+        for count, stage in enumerate(growth(best)):
+            costs, fitted = stage.costs(), stage.fitted()
             scores.append(costs[1] if validation is not None else stage.merit())
             record.add(stage.size, count, *costs)
-            fitted = stage.fitted()
-            solved = fitted and task.two_valued and validation is None
-            if not count or solved or scores[-1] < scores[record.kept]:
+            if not count or scores[-1] < scores[record.kept]:
                 best, record.kept = stage, count
-            if fitted and record.kept == count:
-                record.reason = "the training set is fitted"
-            elif fitted or count - record.kept >= _PATIENCE:
-                record.reason = "more units did not help"
-            elif count >= hidden:
-                record.reason = "the units ran out"
+            last_help = np.argmin(record.cost * (1 + _SLIGHT * np.arange(count + 1)))
+            stalled = count - (last_help if hopeful else record.kept) >= _PATIENCE
+            if fitted or stalled or count >= hidden:
+                break
+        if (
+            hopeful
+            and best is not stage
+            and (fitted or not stalled)
+            and _is_real(stage, best, growth, rng)
+        ):
+            best, record.kept = stage, count
+        if fitted and best is stage:
+            record.reason = "the training set is fitted"
+        else:
+            record.reason = "more units did not help" if fitted or stalled else "the units ran out"
     except KeyboardInterrupt:
         if not record.size:
             raise
         record.reason = INTERRUPTED
     record.network = task.network(best.hidden, best.weights, function)
     return record
+
+
+def _growth(
+    stage: _Stage, candidates: int, function: str | Nonlinearity, rng: np.random.Generator
+) -> Iterator[_Stage]:
+    """A stage once trained, and then ever larger ones."""
+    while True:
+        yield (stage := stage.trained())
+        stage = stage.with_unit(candidates, function, rng)
+
+
+def _is_real(
+    large: _Stage, small: _Stage, growth: Callable[..., Iterator[_Stage]], rng: np.random.Generator
+) -> bool:
+    """Whether the units that `large` adds to `small` have found more than noise.
+
+    As a control, draw classes by the small stage's probabilities, so that all it misses is noise.
+    The units must have removed clearly more of the cost than as many remove of that.
+    """
+    if small.task.exhaustive:
+        return True
+    left, added = large.costs()[0] / small.costs()[0], len(large.hidden) - len(small.hidden)
+    leads: list[float] = []
+    while len(leads) < _CONTROLS and (not leads or _LEAD / 3 < np.mean(leads) < 2 * _LEAD):
+        control = replace(small, sets=[replace(small.sets[0], d=small.drawn(rng))])
+        costs = [stage.costs()[0] for stage in islice(growth(control), 1 + added)]
+        leads.append(costs[-1] / costs[0] - left)
+    return bool(np.mean(leads) > _LEAD)
 
 
 @dataclass(frozen=True)
@@ -128,6 +168,16 @@ class _Stage:
 
     def outputs(self, data: Data) -> np.ndarray:
         return compile(layer(self.weights)).forward(data.x).outputs
+
+    def drawn(self, rng: np.random.Generator) -> np.ndarray:
+        """Targets of the two values, drawn with the probabilities that this stage gives them."""
+        o, d = self.outputs(self.sets[0]), np.asarray(self.sets[0].d)
+        if self.task.cost == "softmax":
+            return np.eye(o.shape[1])[(o + rng.gumbel(size=o.shape)).argmax(axis=1)]
+        low, high = d.min(axis=0), d.max(axis=0)
+        if self.task.classifies:
+            return np.where(o > rng.logistic(size=o.shape), high, low)
+        return np.where(o > rng.uniform(low, high, o.shape), high, low)
 
     def trained(self) -> _Stage:
         data, cost, program = self.sets[0], self.task.cost, compile(layer(self.weights))
@@ -168,11 +218,13 @@ class _Stage:
         return [self.task.cost_of(self.outputs(data), data) for data in self.sets]
 
     def merit(self) -> float:
-        """What to minimise without a validation set: for a regression, Schwarz's criterion."""
+        """What to minimise without a validation set: Schwarz's criterion, for a likelihood."""
         data = self.sets[0]
         cost = score(self.task.cost, self.outputs(data), data.d, data.mask)[0]
-        if self.task.cost != "quadratic" or self.task.two_valued:
-            return cost + 1e-3 * abs(cost) * len(self.hidden)
+        if isinstance(self.task.cost, Cost) or self.task.exhaustive:
+            return cost + _SLIGHT * abs(cost) * len(self.hidden)
+        if self.task.classifies:
+            return 2 * cost + self.size * math.log(data.count)
         count = (
             len(data.x) * len(self.task.outputs)
             if data.mask is None

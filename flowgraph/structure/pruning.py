@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -13,18 +13,20 @@ from numpy.typing import ArrayLike
 
 from flowgraph.edits import hidden_units
 from flowgraph.errors import NumericalError
+from flowgraph.graph.settings import spread
 from flowgraph.history import INTERRUPTED, Record
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
 from flowgraph.running.costs import Cost
 from flowgraph.running.snapshot import Snapshot, totals
-from flowgraph.structure.baseline import beats, constant_costs
-from flowgraph.structure.retraining import Retraining
+from flowgraph.structure.retraining import Retraining, likely_cost
 from flowgraph.structure.saliency import METHODS
 from flowgraph.structure.search import Search, Stage
 from flowgraph.support.ranges import WHOLE, check
+from flowgraph.training.baseline import FITTED, beats, constant_costs, unexplained
 from flowgraph.training.loop import train
-from flowgraph.training.second_order import MAX_WEIGHTS
+from flowgraph.training.marquardt import MAX_WEIGHTS
+from flowgraph.training.searches import RELIABLE
 
 _TOLERANCE = 0.1
 _EXACT = 1e-5  # a cost this far below that of a constant output is as good as 0
@@ -48,13 +50,14 @@ def prune(
     """Cut a network's least important weights, with retraining between cuts.
 
     A branch that is cut is gone from the graph, as is all that `edits.simplify` finds after it.
-    Tied gains go together, and frozen ones are never cut. A network that has not been trained is
-    trained first. `net` itself is left alone, and Ctrl-C returns the smallest network so far.
+    Tied gains go together. Frozen gains, constants such as a time constant, and weights whose
+    bounds exclude 0 are never cut. A network whose cost is not yet under half of a constant
+    output's is trained first. `net` is left alone, and Ctrl-C returns the smallest network so far.
 
     Parameters
     ----------
     cost : str or Cost, optional
-        By default the one that the network was trained with, or else "quadratic".
+        By default the built-in one that the network fits the data under, or else "quadratic".
     x, d, mask, penalty, validation
         As for `train`, but with no state. Without a penalty or an optimizer, retraining keeps up
         the weight decay that the network was trained with, as measured from its gradient.
@@ -67,7 +70,8 @@ def prune(
     tolerance : float, optional
         Take back any cut that leaves the cost more than this share above its first value. That is
         the validation cost, or else the training cost. Without `size`, the default is 0.1. No
-        tolerance gives up over half of the network's lead over a constant output.
+        tolerance gives up over half of the network's lead over a constant output. A validation
+        set of under 200 rows is not trusted alone, so the training cost is then limited too.
     epochs : int
         The most epochs after each cut. With 0 there is no training at all.
     **options
@@ -97,12 +101,16 @@ def prune(
     count = len(Snapshot.of(net).weights)
     target = _target(size, count)
     _check_options(method, count, tolerance, epochs, validation, options)
-    cost = _trained_cost(net) if cost is None else cost
+    cost = likely_cost(net, x, d, mask) if cost is None else cost
     job = Retraining(x, d, cost, mask, validation, penalty, options)
 
     record = Record(net := net.copy())
     try:
-        job.train(net, None if epochs and not net.graph.get("trained") else 0)
+        if isinstance(penalty, Penalty) and isinstance(penalty.strength, Mapping):
+            spread(Snapshot.of(net).wiring, penalty.strength, "strength", 0.0)  # checks the keys
+        job.train(net, 0)
+        if epochs and unexplained(job.problem(net), net.weights) >= FITTED:
+            job.train(net, None)
     except KeyboardInterrupt:
         record.reason = INTERRUPTED
     _note(record, whole := Stage(net, job.problem(net)))
@@ -122,8 +130,9 @@ def prune(
                 "go: pass the cost that it was trained with, train it on this data, or give a size"
             )
         limit = _limit(whole.costs[-1], constants[-1], tolerance)
+        ceiling = _training_limit(whole, constants[0], tolerance)
         job = job.keeping_decay(net) if epochs else job
-        for stage in Search(job, method, target, limit, constants[-1], epochs).stages(net):
+        for stage in Search(job, method, target, limit, ceiling, constants[-1], epochs).stages(net):
             _note(record, stage)
         if record.size[-1] <= target:
             record.reason = "the size was reached" if size is not None else "no weight is left"
@@ -144,13 +153,6 @@ def prune(
     return record
 
 
-def _trained_cost(net: Network) -> str:
-    mark = net.graph.get("trained")
-    if mark == "custom":
-        raise ValueError("the network was trained with a Cost of your own: pass it as cost=")
-    return mark if isinstance(mark, str) else "quadratic"
-
-
 def _note(record: Record, stage: Stage) -> None:
     record.add(stage.size, len(hidden_units(stage.net)), *stage.costs)
     record.network, record.kept = stage.net, len(record.size) - 1
@@ -161,6 +163,15 @@ def _limit(first: float, constant: float, tolerance: float | None) -> float:
     if tolerance is None:
         return math.inf
     return max(first + tolerance * abs(first), _EXACT * constant if first >= 0 else -math.inf)
+
+
+def _training_limit(whole: Stage, constant: float, tolerance: float | None) -> float:
+    """A few held-out rows can miss great harm. The training cost may lose only the fitted noise."""
+    held = whole.problem.validation
+    if held is None or held.rows >= RELIABLE:
+        return math.inf
+    noise = min(whole.size / whole.problem.targets, 1 / 2)
+    return _limit(whole.costs[0] + abs(whole.costs[0]) * noise / (1 - noise), constant, tolerance)
 
 
 def _target(size: Any, count: int) -> int:

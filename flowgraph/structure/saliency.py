@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.edits import delayed_copies, hidden_units
+from flowgraph.edits.cleanup import constant_factors
 from flowgraph.errors import ConvergenceError, NumericalError
+from flowgraph.graph.helpers import owner
 from flowgraph.network import Network
-from flowgraph.training.coordinates import fit_coordinates, mean_powers, unit_biases
+from flowgraph.training.coordinates import fit_coordinates, mean_powers
 from flowgraph.training.problem import Problem
+from flowgraph.training.roles import unit_biases
 
 _DAMPING = 1e-6
 _STEADY = 0.9  # a signal with this share of its power in its mean can pass for a constant
@@ -51,6 +54,12 @@ class Subject:
         # These biases are not cut. A steady signal would take over as the unit's constant, and
         # then could never be cut itself, whether or not it tells anything.
         self.needed = np.isin(np.arange(len(absorbed)), self.bias[self.steady > _STEADY])
+        # Nor is what is no link, or what may not be 0.
+        places = wiring.free[constant_factors(wiring)]
+        self.fixed = np.isin(np.arange(len(absorbed)), places)
+        if wiring.bounds is not None:
+            self.fixed |= (wiring.bounds[0] > 0) | (wiring.bounds[1] < 0)
+        self.needed |= self.fixed
 
     def without(self, places: np.ndarray) -> Cut:
         """Set some weights to 0, and add the mean of what they passed on to their units' biases."""
@@ -65,12 +74,17 @@ class Subject:
     @cached_property
     def units(self) -> list[np.ndarray]:
         """For each hidden unit, the places of the weights that it feeds, now or after a delay."""
-        wiring, groups = self.problem.snapshot.wiring, []
-        for unit in hidden_units(self.net):
-            line = [wiring.node_numbers[node] for node in delayed_copies(self.net, unit)]
-            places = wiring.free[[edge for node in line for edge in wiring.outgoing[node]]]
-            groups.append(tuple(np.unique(places[places >= 0])))
-        return [np.array(group) for group in dict.fromkeys(groups) if group]
+        wiring = self.problem.snapshot.wiring
+        owners = [owner(node, self.net) for node in wiring.nodes]
+        for unit in (units := hidden_units(self.net)):
+            for node in delayed_copies(self.net, unit):
+                owners[wiring.node_numbers[node]] = unit
+        fed: dict[Any, set[int]] = {unit: set() for unit in units}
+        for edge, place in zip(*wiring.trained):
+            if (source := owners[wiring.sources[edge]]) in fed and edge not in wiring.delays:
+                fed[source].add(int(place))
+        groups = dict.fromkeys(tuple(sorted(places)) for places in fed.values() if places)
+        return [np.array(group) for group in groups if not self.fixed[[*group]].any()]
 
 
 Proposal = Callable[[int, int], Cut | None]

@@ -10,10 +10,10 @@ from functools import cached_property
 from flowgraph.edits.cleanup import simplify
 from flowgraph.network import Network
 from flowgraph.running.snapshot import Snapshot
-from flowgraph.structure.baseline import beats
 from flowgraph.structure.retraining import Retraining
 from flowgraph.structure.saliency import METHODS, Cut, Proposal, Subject
-from flowgraph.training.problem import Problem
+from flowgraph.training.baseline import beats
+from flowgraph.training.problem import Problem, project
 
 _SHARE = 0.2  # of the weights, in one cut; half of that near the target
 _TRIES = 3  # single cuts, before giving up
@@ -50,7 +50,8 @@ class Search:
     job: Retraining
     method: str | None
     target: int
-    limit: float
+    limit: float  # on the validation cost, or else the training cost
+    training_limit: float
     constant: float  # what a constant output costs, on the set that the limit is for
     epochs: int
 
@@ -76,7 +77,8 @@ class Search:
         propose = method(Subject(stage.net, stage.problem))
         for cut in _sound(stage, _attempts(propose, count, _TRIES_AMONG_FEW if few else _TRIES)):
             trial = self._retrained(stage, cut)
-            if trial.costs[-1] <= self.limit and max(trial.costs) < math.inf:
+            tolerated = trial.costs[-1] <= self.limit and trial.costs[0] <= self.training_limit
+            if tolerated and max(trial.costs) < math.inf:
                 trials.append(trial)
                 mild = trial.objective - stage.objective <= _MILD * abs(stage.objective)
                 if mild or not (few and self.epochs):
@@ -85,13 +87,12 @@ class Search:
 
     def _retrained(self, stage: Stage, cut: Cut) -> Stage:
         wiring, net = stage.problem.snapshot.wiring, stage.net.copy()
-        net.weights = cut.weights
+        net.weights = project(cut.weights, wiring.bounds)
         for edge in wiring.delays:
             if wiring.free[edge] in cut.places:  # an initial value, whose delay has to stay
                 del net.edges[wiring.edge(edge)]["trainable"]
         simplify(net)
         if self.epochs:
-            net.graph["trained"] = self.job.cost_name
             self.job.train(net, self.epochs, self.limit)
             if self.job.penalty is not None:  # which may have left zeros
                 simplify(net)

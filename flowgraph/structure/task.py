@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from flowgraph.branches import BIAS, Node
 from flowgraph.data.arrays import Data, numbers
+from flowgraph.data.columns import labels
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.prepare import usable_spread
@@ -17,6 +19,7 @@ from flowgraph.running.cluster import on_cluster
 from flowgraph.running.costs import Cost, check_targets
 from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.training.problem import read_sets
+from flowgraph.training.searches import FEW
 from flowgraph.units import add_softmax
 
 
@@ -50,7 +53,7 @@ class Task:
     def of(x: Any, d: Any, mask: Any, validation: Any, cost: str | Cost | None) -> Task:
         if any(map(on_cluster, [x, *(validation if isinstance(validation, tuple | list) else ())])):
             raise ValueError("cascade-correlation is for arrays in memory: pass x.compute()")
-        inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", getattr(x, "columns", []))
+        inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", labels(x) or [])
         sets = _read(inputs, outputs, (x, d, mask), validation)
         data, width = sets[0], len(outputs)
         targets = np.ma.masked_array(data.d, False if data.mask is None else data.mask == 0)
@@ -73,12 +76,13 @@ class Task:
     def classifies(self) -> bool:
         return self.cost in ("logistic", "softmax")
 
-    @property
-    def raw_cost(self) -> str:
-        """The name of the cost that suits the raw targets. Two levels need not be probabilities."""
-        if self.classifies and (self.d_scale.origin.any() or (self.d_scale.unit != 1).any()):
-            return "quadratic"
-        return self.cost if isinstance(self.cost, str) else "custom"
+    @cached_property
+    def exhaustive(self) -> bool:
+        """Whether the job is to learn these classes by heart: a few, or a whole truth table."""
+        x = self.sets[0].x
+        binary = ((x == x.min(axis=0)) | (x == x.max(axis=0))).all()
+        table = binary and len(x) == 2 ** x.shape[1] == len(np.unique(x, axis=0))
+        return self.two_valued and bool(len(x) < FEW or table)
 
     def cost_of(self, o: np.ndarray, data: Any) -> float:
         """The cost in the caller's units, for outputs on the standard scale."""
@@ -89,7 +93,7 @@ class Task:
         self, hidden: Sequence[np.ndarray], weights: np.ndarray, function: str | Nonlinearity
     ) -> Network:
         """The cascade with these weights, for raw inputs and targets."""
-        net, sources = Network(trained=self.raw_cost), list(self.inputs)
+        net, sources = Network(), list(self.inputs)
         for name in sources:
             net.add_input(name)
 
@@ -127,7 +131,7 @@ def _names(table: Any, what: str, letter: str, taken: Any) -> list[Node]:
             f"{what} has shape {shape}, but cascade-correlation takes a row for each pattern, with "
             "at least one: for sequences, give each row a window of past steps"
         )
-    names = list(getattr(table, "columns", [getattr(table, "name", None)]))
+    names = labels(table) or [getattr(table, "name", None)]
     if all(isinstance(name, str) for name in names) and len({*names} - {*taken}) == len(names):
         return names
     return _fresh(letter, (*shape, 1)[1], list(taken))

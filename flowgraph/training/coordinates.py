@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.graph.wiring import Wiring, reachable
+from flowgraph.graph.wiring import Wiring
 from flowgraph.prepare import usable_spread
 from flowgraph.running.patterns import chunks
 from flowgraph.running.snapshot import Snapshot
-from flowgraph.training.problem import Problem
+from flowgraph.training.problem import Bounds, Problem
+from flowgraph.training.roles import linear_sum, moving, unit_biases
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,18 @@ class Coordinates:
     def gradient(self, g: np.ndarray) -> np.ndarray:
         return self.scale * (g - self.mean * g[self.bias])
 
+    def bounds(self, bounds: Bounds) -> Bounds:
+        """A weight with bounds is only scaled, so they are bounds on v too."""
+        return bounds and (bounds[0] / self.scale, bounds[1] / self.scale)
 
-def fit_coordinates(problem: Problem) -> Coordinates:
+
+Moments = dict[Any, tuple[float, float]]
+"""The mean and the spread of signals and of targets, by their names."""
+
+
+def fit_coordinates(problem: Problem, known: Moments | None = None) -> Coordinates:
+    """Moments that are `known` from earlier data stand, and new ones are added to them."""
+    known = {} if known is None else known
     wiring, count = problem.snapshot.wiring, len(problem.biases)
     sources, targets = np.array(wiring.sources, int), np.array(wiring.targets, int)
     edges, place = wiring.trained
@@ -51,14 +62,12 @@ def fit_coordinates(problem: Problem) -> Coordinates:
 
     # What is known of a node's signal before training: it depends on no weight, or has a target.
     mean, spread, gain = np.zeros(len(wiring.nodes)), *np.ones((2, len(wiring.nodes)))
-    moving = reachable(set(target.tolist()), wiring.targets, wiring.outgoing)
-    fixed = sorted(set(source[~is_bias].tolist()) - moving)
-    if fixed:
-        mean[fixed], spread[fixed] = _moments(problem, fixed)
+    if fixed := sorted(set(source[~is_bias].tolist()) - moving(wiring)):
+        mean[fixed], spread[fixed] = _recalled(problem, fixed, known)
     target_spread, level = np.ones(len(wiring.outputs)), np.zeros(len(wiring.nodes))
     if problem.cost == "quadratic":
-        for k, (middle, width) in enumerate(zip(*_moments(problem, None))):
-            if (total := _linear_sum(wiring, wiring.outputs[k])) is not None:
+        for k, (middle, width) in enumerate(zip(*_recalled(problem, None, known))):
+            if (total := linear_sum(wiring, wiring.outputs[k])) is not None:
                 copies = _copies(wiring, total)
                 mean[copies], spread[copies] = middle, width
                 gain[total], level[total], target_spread[k] = width, middle, width
@@ -86,30 +95,6 @@ def fit_coordinates(problem: Problem) -> Coordinates:
     return Coordinates(pooled, offset, means, bias, target_spread, np.array(input_mean))
 
 
-def unit_biases(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where a bias can take up the mean of what a gain passes on. Neither may be tied.
-
-    For each node, the place of its bias or -1. Then for each free weight, whether it is such a
-    bias, and whether it is such a gain.
-    """
-    wiring = problem.snapshot.wiring
-    targets = np.array(wiring.targets, int)[wiring.free_edges]
-    alone = np.bincount(wiring.trained[1]) == 1
-    own = alone & problem.biases & ~np.isin(wiring.free_edges, [*wiring.delays])
-    bias_of = np.full(len(wiring.nodes), -1)
-    bias_of[targets[own]] = np.flatnonzero(own)
-    return bias_of, own, alone & ~problem.biases & (bias_of[targets] >= 0)
-
-
-def _linear_sum(wiring: Wiring, node: int) -> int | None:
-    """The sum that an output equals, if it is one."""
-    edges = wiring.incoming[node]
-    if len(edges) == 1 and edges[0] in wiring.functions:
-        identity = wiring.functions[edges[0]].name == "identity"
-        return wiring.sources[edges[0]] if identity else None
-    return node if (wiring.free[edges] >= 0).any() else None
-
-
 def _copies(wiring: Wiring, node: int) -> list[int]:
     """A node, and those that only repeat it, now or later."""
     nodes = [node]
@@ -126,6 +111,15 @@ def _copies(wiring: Wiring, node: int) -> list[int]:
             ):
                 nodes.append(wiring.targets[edge])
     return nodes
+
+
+def _recalled(problem: Problem, nodes: list[int] | None, known: Moments) -> np.ndarray:
+    wiring = problem.snapshot.wiring
+    keys = [(nodes is None, wiring.nodes[node]) for node in nodes or wiring.outputs]
+    if not all(key in known for key in keys):
+        for key, moments in zip(keys, np.transpose(_moments(problem, nodes)).tolist()):
+            known.setdefault(key, tuple(moments))
+    return np.transpose([known[key] for key in keys])
 
 
 def _moments(problem: Problem, nodes: list[int] | None) -> tuple[np.ndarray, np.ndarray]:

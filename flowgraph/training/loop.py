@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import math
-import sys
-import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.errors import NetworkError, NumericalError
+from flowgraph.errors import NetworkError
 from flowgraph.graph.weights import random_weights
-from flowgraph.history import INTERRUPTED, History, Progress
+from flowgraph.history import INTERRUPTED, History
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
 from flowgraph.program import Program, State, snapshot_of
 from flowgraph.running.costs import Cost
-from flowgraph.running.snapshot import Snapshot, totals
+from flowgraph.running.snapshot import Snapshot
 from flowgraph.stopping import Patience, SlowProgress
 from flowgraph.support.ranges import COUNT, WHOLE, check
 from flowgraph.training.automatic import Automatic
-from flowgraph.training.optimizer import Optimizer, Stop, check_optimizer
-from flowgraph.training.problem import Point, Problem, read_sets
+from flowgraph.training.optimizer import Optimizer, check_optimizer
+from flowgraph.training.problem import Problem, read_sets
+from flowgraph.training.run import Job
+from flowgraph.training.watching import Display, Watcher, watchers
 
-Watcher = Callable[[Progress], Any]
-
-_SETTLING_STEPS = 2000
+_FEWEST, _MOST = 1000, 10_000  # the limits on the epochs, for large jobs and for small ones
+_AFFORDABLE = 10**10  # branches times rows times epochs: some seconds
 
 
 def train(
@@ -50,6 +49,7 @@ def train(
     window: int | None = None,
     rtrl: bool = False,
     restarts: int = 1,
+    resume: History | None = None,
     seed: int = 0,
     progress: bool = True,
 ) -> History:
@@ -71,12 +71,14 @@ def train(
     validation : (x, d), (x, d, mask) or (x, d, mask, state), optional
         The network is left with the weights that did best on this set.
     epochs : int, optional
-        The most epochs. The default is 10,000, or down to 1,000 for a large job without `stop`.
+        The most epochs in this call, searches included. The default is 10,000, or down to 1,000
+        for a large job without `stop`.
     stop : callable or list of them
         Rules from `flowgraph.stopping`, or your own. Without them or `epochs`, training stops
         when progress is slow, or when the validation cost has long stopped improving.
     callback : callable or list of them
-        Called with the `Progress` after each epoch.
+        Called with the `Progress` after each epoch. The network then has that epoch's weights,
+        and must not be changed.
     batch_size : int, optional
         The patterns or sequences for each update. 1 is real-time mode; the default is all.
     shuffle : bool
@@ -87,6 +89,9 @@ def train(
     restarts : int
         Train this many times and keep the best. The first run starts from the network's weights,
         and the others from random ones. They run in parallel inside `joblib.parallel_config`.
+    resume : History, optional
+        Go on from that run with its optimizer's memory, and return a longer history. Pass the
+        same kind of optimizer. The data, the weights and the wiring may have changed.
     seed : int
         For shuffling, restarts and the default optimizer.
     progress : bool
@@ -112,107 +117,35 @@ def train(
     patterns, held = read_sets(snapshot, (x, d, mask, state), validation, cost)
     if state is not None:
         _check_state(snapshot, rtrl)
-    trained = isinstance(net, Network) and bool(net.graph.get("trained"))
-    problem = Problem(snapshot, patterns, cost, penalty, held)
-    problem = replace(problem, batch_size=batch_size, shuffle=shuffle, window=window, rtrl=rtrl)
-    rules = _watchers(stop, "stop")
-    optimizer = optimizer or Automatic(0.0 if rules else None)
-    affordable = 10**10 // (len(snapshot.wiring.sources) * problem.patterns.rows)
-    limit = min(max(affordable, 10_000 if rules else 1000), 10_000) if epochs is None else epochs
-    if epochs is None and not rules:
-        rules = [SlowProgress(), *([Patience()] if held else [])]
-    job = _Job(optimizer, limit, rules, _watchers(callback, "callback"), progress)
-
-    history, weights = _best_run(job, replace(problem, seed=seed, trained=trained), restarts)
-    net.weights = weights
-    if isinstance(net, Network) and history.kept:
-        net.graph["trained"] = cost if isinstance(cost, str) else "custom"
+    problem = Problem(
+        snapshot, patterns, cost, penalty, held, batch_size, shuffle, window, rtrl, seed
+    )
+    optimizer = optimizer or Automatic()
+    _check_resume(resume, optimizer, restarts)
+    rules, callbacks = watchers(stop, "stop"), watchers(callback, "callback")
+    affordable = _AFFORDABLE // (len(snapshot.wiring.sources) * patterns.rows)
+    limit = _MOST if rules else min(max(affordable, _FEWEST), _MOST)
+    stalled = SlowProgress() if epochs is None and not rules else None
+    rules += [Patience()] if stalled and held else []
+    own = [w for w in callbacks + rules if not type(w).__module__.startswith("flowgraph.")]
+    display = Display(net, snapshot, restarts > 1) if own else None
+    epochs = limit if epochs is None else epochs
+    job = Job(optimizer, epochs, rules, stalled, callbacks, display, progress)
+    try:
+        history, net.weights = _best_run(job, problem, restarts, resume)
+    except BaseException:
+        if display is not None:
+            display.restore()
+        raise
     return history
 
 
-@dataclass(frozen=True)
-class _Job:
-    optimizer: Optimizer
-    epochs: int
-    rules: list[Watcher]
-    callbacks: list[Watcher]
-    bar: bool
-
-    def run(self, problem: Problem, weights: np.ndarray) -> tuple[History, np.ndarray]:
-        problem = hurried(problem, weights)
-        progress, bar = Progress(problem.largest_error, weights), _Bar(self.bar, self.epochs)
-        history, held = progress.history, problem.validation and problem.on(problem.validation)
-        start = last = best = _first_point(problem, weights)
-        least = math.inf
-
-        def report(point: Point) -> None:
-            nonlocal last, best, least
-            score = held.evaluate(point.weights, False).cost if held else point.cost
-            progress.weights, last = point.weights.copy(), point
-            history.validation += [score] if held else []
-            history.cost.append(point.cost)
-            progress.lowest.append(min([point.cost, *progress.lowest[-1:]]))
-            if score < least:
-                best, least, history.kept = point, score, progress.epoch
-            bar.show(progress)
-            for callback in self.callbacks if progress.epoch else ():
-                callback(progress)
-            for rule in self.rules:
-                if reason := rule(progress):
-                    raise Stop(reason if isinstance(reason, str) else "a stopping rule was met")
-            if progress.epoch >= self.epochs:
-                raise Stop("the epochs ran out")
-
-        try:
-            report(start)
-            with np.errstate(all="ignore"):
-                self.optimizer.minimize(problem, start, report)
-            history.reason = "the optimizer converged"
-        except Stop as stop:
-            history.reason = str(stop)
-        except KeyboardInterrupt:
-            history.reason = INTERRUPTED
-        finally:
-            bar.close()
-        if not held and history.reason != INTERRUPTED and self.optimizer.keeps_last(start, last):
-            best, history.kept = last, history.epochs
-        return history, best.weights
-
-
-def hurried(problem: Problem, weights: np.ndarray) -> Problem:
-    """Count a loop that is very slow to settle as unstable, unless it starts that way.
-
-    That bounds the time of a step, and keeps the network off the very edge of stability.
-    """
-    if not problem.snapshot.ready(problem.cost)[0].layout.loops:
-        return problem
-    snapshot = problem.snapshot
-    settling = snapshot.settling._replace(steps=_SETTLING_STEPS)
-    quick = replace(
-        problem,
-        snapshot=Snapshot(
-            snapshot.wiring, snapshot.gains, snapshot.dtype, settling, snapshot.plans
-        ),
-    )
-    return quick if quick.evaluate(weights).cost < math.inf else problem
-
-
-def _first_point(problem: Problem, weights: np.ndarray) -> Point:
-    """The point that training starts from. Here a failure cannot be taken back, so it is raised."""
-    point = problem.evaluate(weights, False)
-    if point.cost < math.inf:
-        return point
-    problem.patterns.map(totals, problem.at(weights), problem.cost, False, True)
-    raise NumericalError(
-        "the cost overflows at the starting weights: scale the data down, or start from smaller "
-        "weights with randomize(scale=...)"
-    )
-
-
-def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.ndarray]:
+def _best_run(
+    job: Job, problem: Problem, restarts: int, earlier: History | None
+) -> tuple[History, np.ndarray]:
     start = problem.snapshot.weights
     if restarts == 1:
-        return job.run(problem, start)
+        return job.run(problem, start, earlier)
     import joblib
 
     def score(run: tuple[History, np.ndarray]) -> float:
@@ -220,7 +153,7 @@ def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.n
 
     tasks = [joblib.delayed(job.run)(problem, start)]
     for seed in np.random.default_rng(problem.seed).integers(2**31, size=restarts - 1).tolist():
-        tasks.append(joblib.delayed(_restart)(job, replace(problem, seed=seed, trained=False)))
+        tasks.append(joblib.delayed(_restart)(job, replace(problem, seed=seed)))
     runs = []
     try:
         for run in filter(None, joblib.Parallel(return_as="generator")(tasks)):
@@ -234,38 +167,23 @@ def _best_run(job: _Job, problem: Problem, restarts: int) -> tuple[History, np.n
     return min(runs, key=score)
 
 
-def _restart(job: _Job, problem: Problem) -> tuple[History, np.ndarray] | None:
+def _restart(job: Job, problem: Problem) -> tuple[History, np.ndarray] | None:
     weights = random_weights(problem.snapshot.wiring, problem.seed)
     return job.run(problem, weights) if problem.evaluate(weights, False).cost < math.inf else None
 
 
-class _Bar:
-    """A progress bar that appears after a second, and only where somebody can watch it."""
-
-    def __init__(self, wanted: bool, epochs: int) -> None:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        self._due = time.monotonic() + 1 if wanted and watched else math.inf
-        self._epochs, self._bar = epochs, None
-
-    def show(self, progress: Progress) -> None:
-        if self._bar is None and time.monotonic() > self._due:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self._epochs, initial=progress.epoch, unit="epoch", leave=False)
-        if self._bar is not None:
-            self._bar.set_postfix_str(f"cost {progress.cost:.4g}", refresh=False)
-            self._bar.update(progress.epoch - self._bar.n)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-
-def _watchers(given: Any, name: str) -> list[Watcher]:
-    watchers = list(given) if isinstance(given, Iterable) else [given]
-    if not all(callable(watcher) and not isinstance(watcher, type) for watcher in watchers):
-        raise ValueError(f"{name}={given!r}: give a function of the progress, or a list of them")
-    return watchers
+def _check_resume(earlier: Any, optimizer: Optimizer, restarts: int) -> None:
+    if earlier is None:
+        return
+    if not (isinstance(earlier, History) and earlier._checkpoint):
+        raise ValueError(f"resume is a {type(earlier).__name__}: give a history from train")
+    if (kind := earlier._checkpoint.kind) != optimizer.kind:
+        raise ValueError(
+            f"resume holds the memory of {kind}, which {optimizer.kind} cannot use: pass the same "
+            "kind of optimizer, or leave out resume"
+        )
+    if restarts > 1:
+        raise ValueError("resume goes on with one run: leave out restarts")
 
 
 def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any) -> None:

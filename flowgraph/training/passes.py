@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import math
+from collections.abc import Iterator
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -13,11 +17,13 @@ from flowgraph.derivatives.forward_mode import RealTime
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.penalties import Curvature, Penalty
 from flowgraph.running.patterns import Local, resume, windows
-from flowgraph.training.problem import Point, Problem
+from flowgraph.training.problem import Problem
+
+_BOUND = "lower_bound"
 
 
-class Rule(Protocol):
-    """The part of `rules.Rule` that an epoch uses."""
+class Stepper(Protocol):
+    """The part of a `Rule` that an epoch uses."""
 
     @property
     def clip(self) -> float | None: ...
@@ -25,13 +31,14 @@ class Rule(Protocol):
     def change(self, g: Any, state: Any) -> Any: ...
 
 
-def _step(rule: Rule, penalty: Penalty | None, w: Any, g: Any, state: Any, strength: Any) -> Any:
+def _step(rule: Stepper, penalty: Penalty | None, w: Any, g: Any, state: Any, strength: Any) -> Any:
     """The next weights, from the gradient `g` of the whole cost."""
     new = w + rule.change(g if rule.clip is None else np.clip(g, -rule.clip, rule.clip), state)
-    return new if penalty is None else penalty.correct(w, new, g, strength)
+    new = new if penalty is None else penalty.correct(w, new, g, strength)
+    return np.clip(new, state.lower_bound, state.upper_bound) if _BOUND in vars(state) else new
 
 
-def _partial_step(rule: Rule, penalty: Penalty | None, w: Any, g: Any, state: Any) -> Any:
+def _partial_step(rule: Stepper, penalty: Penalty | None, w: Any, g: Any, state: Any) -> Any:
     """As `_step`, from the gradient of E on some items, which bear their share of the penalty."""
     if penalty is None:
         return _step(rule, None, w, g, state, None)
@@ -39,14 +46,27 @@ def _partial_step(rule: Rule, penalty: Penalty | None, w: Any, g: Any, state: An
     return _step(rule, penalty, w, penalty.combine(w, g, strength), state, strength)
 
 
-def whole(rule: Rule, problem: Problem, point: Point, state: Any) -> np.ndarray:
-    penalty = problem.penalty
+@contextlib.contextmanager
+def _lent(state: Any, problem: Problem, items: int) -> Iterator[None]:
+    """Put in the state, for one epoch, the bounds and each item's share of the penalty."""
+    lent = dict(zip([_BOUND, "upper_bound"], problem.bounds or ()))
+    if problem.penalty is not None:
+        lent["strength"] = problem.strengths / items
+    vars(state).update(lent)
+    try:
+        yield
+    finally:
+        for name in lent:
+            delattr(state, name)
+
+
+def whole(rule: Stepper, problem: Problem, w: np.ndarray, g: np.ndarray, state: Any) -> np.ndarray:
+    """The weights after one update, which `Problem.evaluate` then keeps within the bounds."""
     state.updates += 1
-    strength = penalty and penalty.strengths(problem.biases)
-    return _step(rule, penalty, point.weights, point.gradient, state, strength)
+    return _step(rule, problem.penalty, w, g, state, problem.strengths)
 
 
-def in_parts(rule: Rule, problem: Problem, weights: np.ndarray, state: Any) -> np.ndarray:
+def in_parts(rule: Stepper, problem: Problem, weights: np.ndarray, state: Any) -> np.ndarray:
     """The weights after an epoch of many updates, or NaN if the network failed on the way."""
     penalty = problem.penalty
     if not isinstance(problem.patterns, Local) or isinstance(penalty, Curvature):
@@ -54,24 +74,25 @@ def in_parts(rule: Rule, problem: Problem, weights: np.ndarray, state: Any) -> n
         raise ValueError(f"{what} needs batch mode: leave out batch_size and window")
     data = problem.patterns.data
     if problem.shuffle:
-        data = data.select(problem.rng.permutation(data.count))
-    if penalty is not None:
-        state.strength = penalty.strengths(problem.biases) / data.count
+        rng = problem.memory.setdefault("shuffling", np.random.default_rng(problem.seed))
+        data = data.select(rng.permutation(data.count))
     batch = min(problem.batch_size or data.count, data.count)
-    built_in = all(
-        type(part).__module__.startswith("flowgraph.") for part in (rule, penalty) if part
-    )
+    kinds = [_built_in(rule, "change")]
+    kinds += [_built_in(penalty, "slope", "combine", "correct")] if penalty else []
     try:
-        if built_in and isinstance(problem.cost, str) and problem.window is None:
-            return _compiled(rule, problem, weights, data, batch, state)
-        for part in data.batches(batch):
-            weights = _by_windows(rule, problem, weights, part.compact(), state)
-        return weights
+        with _lent(state, problem, data.count):
+            if all(kinds) and isinstance(problem.cost, str) and problem.window is None:
+                return _compiled(kinds, rule, problem, weights, data, batch, state)
+            for part in data.batches(batch):
+                weights = _by_windows(rule, problem, weights, part.compact(), state)
+            return weights
     except (ConvergenceError, NumericalError):
         return np.full_like(weights, math.nan)
 
 
-def _by_windows(rule: Rule, problem: Problem, weights: np.ndarray, data: Data, state: Any) -> Any:
+def _by_windows(
+    rule: Stepper, problem: Problem, weights: np.ndarray, data: Data, state: Any
+) -> Any:
     """Update once for each window of steps, and carry the state from one to the next."""
     carried, real_time = None, RealTime(problem.cost)
     for part, going in windows(data, problem.window or data.steps):
@@ -88,23 +109,41 @@ def _by_windows(rule: Rule, problem: Problem, weights: np.ndarray, data: Data, s
     return weights
 
 
+def _built_in(part: Any, *formulas: str) -> Any:
+    """The library's class that `part` has all these formulas from, if there is one."""
+    kind = next(kind for kind in type(part).__mro__ if kind.__module__.startswith("flowgraph."))
+    own = (getattr(type(part), name) is not getattr(kind, name) for name in formulas)
+    return None if any(own) else kind
+
+
 def _compiled(
-    rule: Rule, problem: Problem, weights: np.ndarray, data: Data, batch: int, state: Any
+    kinds: list[Any],
+    rule: Stepper,
+    problem: Problem,
+    weights: np.ndarray,
+    data: Data,
+    batch: int,
+    state: Any,
 ) -> np.ndarray:
     from flowgraph.engine.updates import sweep
 
-    parts = {"rule": rule, "penalty": problem.penalty}
-    settings = {
+    values = {
         f"{role} {name}": value
-        for role, part in parts.items()
-        for name, value in (vars(part).items() if part else ())
-        if value is not None
+        for role, kind, part in zip(["rule", "penalty"], kinds, [rule, problem.penalty])
+        for name in (field.name for field in dataclasses.fields(kind))
+        if isinstance(value := getattr(part, name), Real)
     }
-    values = vars(state) | settings
-    plan, array = problem.at(weights).ready(problem.cost)
-    options = type(rule), problem.penalty and type(problem.penalty)
+    # A subclass may keep other things in the state, which no built-in formula reads.
+    names = [
+        name
+        for name, value in vars(state).items()
+        if isinstance(value, Real) or getattr(value, "shape", None) == weights.shape
+    ]
+    values |= {name: getattr(state, name) for name in names}
+    plan, array = problem.at(weights).ready(problem.cost, changing=True)
+    options = (*kinds, None)[:2]
     weights = sweep(plan, array, data, str(problem.cost), batch, _traced, options, values)
-    vars(state).update((name, values[name]) for name in list(vars(state)))
+    vars(state).update((name, values[name]) for name in names)
     return weights
 
 

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.derivatives.forward_mode import gauss_newton
+from flowgraph.data.frames import matching
+from flowgraph.derivatives.forward_mode import blocks, gauss_newton
 from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.graph.wiring import Gains
-from flowgraph.penalties import Penalty
+from flowgraph.penalties import Curvature, Penalty
 from flowgraph.running.costs import Cost
 from flowgraph.running.patterns import Local, Patterns, add_up, read_patterns, resume, windows
 from flowgraph.running.snapshot import Snapshot, totals
+from flowgraph.training.memory import Memory
+from flowgraph.training.quadratic import Quadratic, stacked
 
 LONG_WINDOW = 4096
+"""Steps of a sequence that are run at a time where memory must not grow with its length."""
+
+
+Bounds = tuple[np.ndarray, np.ndarray] | None
 
 
 @dataclass(frozen=True)
@@ -31,11 +37,22 @@ class Point:
     weights: np.ndarray
     cost: float
     gradient: Any = None
+    searching: bool = False  # whether it is only the best so far of a search that goes on
+    partial: bool = False  # whether the optimizer lowers another cost than this one
 
 
 @dataclass(frozen=True)
 class Problem:
-    """A network, its data and its cost. The other fields are `train`'s arguments."""
+    """A network, its data and its cost, with `train`'s other arguments.
+
+    Attributes
+    ----------
+    memory : dict
+        For what the optimizer must remember in order to resume. Arrays in it that have an entry
+        for each weight follow their links through a rewiring.
+    choices : dict
+        For what the optimizer decides by itself. It becomes `History.choices`.
+    """
 
     snapshot: Snapshot
     patterns: Patterns
@@ -47,17 +64,22 @@ class Problem:
     window: int | None = None
     rtrl: bool = False
     seed: int = 0
-    trained: bool = False  # whether the weights come from earlier training
+    memory: Memory = field(default_factory=Memory)
+    choices: dict[str, Any] = field(default_factory=dict)
 
     def at(self, weights: np.ndarray) -> Snapshot:
         """The network with these weights."""
         return self.snapshot.at(weights)
 
     def evaluate(self, weights: np.ndarray, gradient: bool = True) -> Point:
-        """The cost and gradient. The cost is infinite where the network fails or overflows."""
+        """The cost and gradient at the nearest weights within the bounds.
+
+        The cost is infinite where the network fails or overflows.
+        """
         weights = np.asarray(weights, float)
         if weights.shape != self.snapshot.wiring.free_edges.shape:
             raise ValueError(f"expected {len(self.biases)} weights, but got shape {weights.shape}")
+        weights = project(weights, self.bounds)
         with contextlib.suppress(ConvergenceError, NumericalError):
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
                 measure = _streamed if self.window and not gradient else totals
@@ -66,7 +88,7 @@ class Problem:
                 vector = np.asarray(vector, float) if gradient else None
                 if self.penalty is not None:
                     extra, vector = self.penalty.apply(
-                        weights, vector, self.biases, snapshot, patterns
+                        weights, vector, self.strengths, snapshot, patterns
                     )
                     cost += extra
                 sound = vector is None or np.count_nonzero(np.isfinite(vector)) == len(vector)
@@ -76,14 +98,35 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        matrix: Any = sum(self.patterns.map(_from_state, self.at(weights), self.cost, gauss_newton))
+        matrix: Any = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
         return matrix
 
     def diagonal(self, weights: np.ndarray) -> np.ndarray:
         """Becker and Le Cun's estimate of the Hessian's diagonal."""
-        parts = self.patterns.map(_from_state, self.at(weights), self.cost, diagonal_hessian)
+        parts = self.patterns.map(diagonal_hessian, self.at(weights), self.cost)
         return sum(parts) + self._penalty_curvature(weights)
+
+    def quadratic(self, weights: np.ndarray, precise: bool) -> Quadratic | None:
+        """The Gauss-Newton model, if it is finite. Only least squares has a `precise` one."""
+        with contextlib.suppress(ConvergenceError, NumericalError, np.linalg.LinAlgError):
+            if precise and self.least_squares:
+                parts = self.patterns.map(_residual_rows, self.at(weights))
+                rows = [rows for rows, _ in parts] + self._penalty_rows(weights)
+                model = Quadratic.of_rows(stacked(rows), sum(power for _, power in parts))
+            else:
+                point = self.evaluate(weights)
+                if point.cost == math.inf:
+                    return None
+                model = Quadratic(self.gauss_newton(weights) / 2, point.gradient / 2)
+            if np.isfinite(model.gram).all() and np.isfinite(model.slope).all():
+                return model
+        return None
+
+    def pull(self, weights: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """For least squares: J at `weights`, transposed, times the residuals' change to `other`."""
+        pull = sum(self.patterns.map(_pull, self.at(weights), self.at(other)))
+        return pull + self._penalty_curvature(weights) * (other - weights) / 2
 
     def largest_error(self, weights: np.ndarray) -> float:
         return max(self.patterns.map(_largest_error, self.at(weights)))
@@ -91,6 +134,49 @@ class Problem:
     def on(self, patterns: Patterns) -> Problem:
         """The bare cost on other data."""
         return replace(self, patterns=patterns, penalty=None, validation=None)
+
+    def part(self, name: str) -> Problem:
+        """For one stage of a method, with a memory of its own."""
+        return replace(self, memory=self.memory.part(name))
+
+    @property
+    def bounds(self) -> Bounds:
+        """The lowest and the highest value of each weight, or None if all are unbounded."""
+        return self.snapshot.wiring.bounds
+
+    @property
+    def batch(self) -> bool:
+        """Whether the weights change only after the whole set."""
+        return self.batch_size is None and self.window is None
+
+    @property
+    def smooth(self) -> bool:
+        return self.penalty is None or self.penalty.smooth
+
+    @property
+    def least_squares(self) -> bool:
+        return self.cost == "quadratic" and not isinstance(self.penalty, Curvature)
+
+    @property
+    def targets(self) -> int:
+        return self.patterns.rows * len(self.snapshot.wiring.outputs)
+
+    @property
+    def matrix_work(self) -> int:
+        """The multiplications in a Gauss-Newton matrix."""
+        return self.targets * len(self.biases) ** 2
+
+    @cached_property
+    def precision(self) -> float:
+        """The relative error of a signal, from rounding or from settling a loop."""
+        snapshot = self.snapshot
+        settles = bool(snapshot.loops.members)
+        return max(float(np.finfo(snapshot.dtype).eps), settles * snapshot.settling.tolerance)
+
+    @cached_property
+    def strengths(self) -> Any:
+        """The penalty's λ for each weight."""
+        return self.penalty and self.penalty.strengths(self.snapshot.wiring, self.biases)
 
     @cached_property
     def biases(self) -> np.ndarray:
@@ -103,33 +189,57 @@ class Problem:
         return edges[wiring.free_edges]
 
     @cached_property
-    def rng(self) -> np.random.Generator:
-        return np.random.default_rng(self.seed)
-
-    @cached_property
     def _largest(self) -> float:
         return float(np.finfo(self.snapshot.dtype).max) / 2
 
     def _penalty_curvature(self, weights: np.ndarray) -> Any:
-        return 0.0 if self.penalty is None else self.penalty.curvature(weights, self.biases)
+        return 0.0 if self.penalty is None else self.penalty.curvature(weights, self.strengths)
+
+    def _penalty_rows(self, weights: np.ndarray) -> list[np.ndarray]:
+        """The penalty as one more residual for each weight."""
+        if self.penalty is None:
+            return []
+        root = np.sqrt(self._penalty_curvature(weights) / 2)
+        slope = self.penalty.combine(weights, 0.0, self.strengths) / 2
+        return [np.column_stack([np.diag(root), slope / np.where(root > 0, root, 1)])]
 
 
-def _from_state(
-    snapshot: Snapshot, data: Data, cost: str | Cost, total: Callable[..., np.ndarray]
-) -> Any:
-    """A sum over a derived network, which has other delays: it gets states as initial values."""
-    if data.state is None:
-        return total(snapshot, data, cost)
-    wiring = replace(snapshot.wiring, delays=dict.fromkeys(snapshot.wiring.delays, True))
-    plans, result = snapshot.plans.setdefault(_from_state, {}), 0.0
-    column = {node: k for k, node in enumerate(wiring.delayed)}
-    columns = [column[wiring.sources[edge]] for edge in wiring.delays]
-    for state, item in zip(data.state, data.batches(1)):
-        gains = Gains(snapshot.gains.constant.copy(), snapshot.gains.varying)
-        gains.constant[[*wiring.delays]] = state[columns]
-        started = Snapshot(wiring, gains, snapshot.dtype, snapshot.settling, plans)
-        result += total(started, replace(item.compact(), state=None), cost)
-    return result
+def project(weights: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """The nearest weights within the bounds."""
+    return weights if bounds is None else np.minimum(np.maximum(weights, bounds[0]), bounds[1])
+
+
+def movable(weights: np.ndarray, gradient: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """Which weights can go downhill: all but those that the gradient presses against a bound."""
+    if bounds is None:
+        return np.ones(len(weights), bool)
+    room = np.where(gradient > 0, weights - bounds[0], bounds[1] - weights)
+    # A change of coordinates leaves a weight a rounding error or two from its bound.
+    return (room > 4 * np.spacing(abs(weights))) & (bounds[0] < bounds[1])
+
+
+def _residual_rows(snapshot: Snapshot, data: Data) -> tuple[np.ndarray, float]:
+    """[J r] as `stacked` leaves it, and the sum of the squared outputs."""
+    powers = []
+
+    def each() -> Iterator[np.ndarray]:
+        for part, o, block in blocks(snapshot, data, "quadratic"):
+            rows = np.concatenate([block, (o - part.d)[:, :, None]], axis=2, dtype=float)
+            if part.mask is not None:
+                root = np.sqrt(part.mask)
+                rows, o = rows * root[:, :, None], o * root
+                rows[root == 0], o[root == 0] = 0, 0
+            powers.append(float(np.vdot(o, o)))
+            yield rows.reshape(-1, rows.shape[2])
+
+    return stacked(each()), sum(powers)
+
+
+def _pull(snapshot: Snapshot, data: Data, other: Snapshot) -> np.ndarray:
+    change = other.observe(data) - snapshot.observe(data)
+    if data.mask is not None:
+        change = np.where(data.mask > 0, change, 0) * data.mask
+    return snapshot.backpropagate(replace(data, d=change, mask=None), "quadratic", given=True)[1]
 
 
 def _streamed(
@@ -167,4 +277,5 @@ def read_sets(
             "validation must be (x, d), (x, d, mask) or (x, d, mask, state): prepare.split makes "
             "such sets"
         )
+    validation = validation and matching(validation, training, snapshot.wiring)
     return read("training", *training), read("validation", *validation) if validation else None

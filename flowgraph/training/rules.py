@@ -7,9 +7,7 @@ run between batches in compiled code.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -17,11 +15,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from flowgraph.errors import ConvergenceError
+from flowgraph.graph.settings import PerWeight, check_setting, spread
 from flowgraph.stopping import SlowProgress
 from flowgraph.support.ranges import COUNT, check, require
 from flowgraph.training import passes
-from flowgraph.training.optimizer import Optimizer, Report, Stop, check_optimizer
-from flowgraph.training.problem import Point, Problem
+from flowgraph.training.optimizer import (
+    Optimizer,
+    Report,
+    Verdict,
+    check_optimizer,
+    until,
+    with_gradient,
+)
+from flowgraph.training.problem import Point, Problem, movable
 
 _DIVERGED = 1e6  # a cost this many times the first is taken back even without `Robust`
 
@@ -32,8 +38,9 @@ class Rule(Optimizer):
 
     Parameters
     ----------
-    step : float
-        The step size η.
+    step : float or dict
+        The step size η, or a dict of them by parameter or link. In a dict, 0 holds a weight
+        still, and the key `...` stands for all the others.
     step_decay : float
         In epoch n, counted from 0, the step is η / (1 + step_decay·n) (section C1.2.3.2).
     clip : float, optional
@@ -50,7 +57,7 @@ class Rule(Optimizer):
     0.01
     """
 
-    step: float
+    step: PerWeight
     _: KW_ONLY
     step_decay: float = 0.0
     clip: float | None = None
@@ -59,7 +66,8 @@ class Rule(Optimizer):
     """Names of arrays in `state`. They start at zero, and return to it when a step is undone."""
 
     def __post_init__(self) -> None:
-        require(self, step="0 < x", step_decay="0 <= x")
+        check_setting("step", self.step, "0 < x")
+        require(self, step_decay="0 <= x")
         if self.clip is not None:
             require(self, clip="0 < x")
 
@@ -91,35 +99,48 @@ class Rule(Optimizer):
 
         `scale` multiplies the first step size, weight by weight.
         """
-        batch = problem.batch_size is None and problem.window is None
-        state = SimpleNamespace(step=np.full(len(start.weights), float(self.step)) * scale)
-        self._forget(state)
-        point = best = problem.evaluate(start.weights) if batch else start
-        for epoch in itertools.count(1):
-            self.prepare(problem, point.weights, state)
-            if batch:
-                self.adapt(point.gradient, state)
-                trial = problem.evaluate(passes.whole(self, problem, point, state))
-            else:
-                trial = problem.evaluate(
-                    passes.in_parts(self, problem, point.weights, state), False
-                )
-                self.adapt(trial.weights - point.weights, state)
-            if robust is None:
-                acceptable = trial.cost <= max(_DIVERGED * abs(start.cost), 1.0)
-            else:
-                tolerance = (
-                    (0.001 if batch else 0.2) if robust.tolerance is None else robust.tolerance
-                )
-                acceptable = trial.cost <= best.cost + tolerance * abs(best.cost)
-            if acceptable:
-                point, best = trial, trial if trial.cost < best.cost else best
+        batch, here = problem.batch, problem.memory.here
+        state = self._recall(problem, scale)
+        point = with_gradient(problem, start) if batch else start
+        ceiling = here.setdefault("ceiling", max(_DIVERGED * abs(start.cost), 1.0))
+        here.setdefault("best", point)
+        while True:
+            trial, best = self._epoch(problem, point, state), here["best"]
+            if robust is not None:
+                ceiling = best.cost + robust.share(batch) * abs(best.cost)
+            if trial.cost <= ceiling:
+                point, here["best"] = trial, trial if trial.cost < best.cost else best
             else:
                 point, state.step = best, state.step * (robust.reduction if robust else 0.5)
                 self._forget(state)
+            epoch = problem.memory["epochs"] = problem.memory.get("epochs", 0) + 1
             if self.step_decay:
                 state.step = state.step * (1 - self.step_decay / (1 + self.step_decay * epoch))
             report(point)
+
+    def _epoch(self, problem: Problem, point: Point, state: Any) -> Point:
+        self.prepare(problem, point.weights, state)
+        if problem.batch:
+            # What presses against a bound must not build up momentum, or ever larger steps.
+            g = point.gradient * movable(point.weights, point.gradient, problem.bounds)
+            self.adapt(g, state)
+            return problem.evaluate(passes.whole(self, problem, point.weights, g, state))
+        trial = problem.evaluate(passes.in_parts(self, problem, point.weights, state), False)
+        self.adapt(trial.weights - point.weights, state)
+        return trial
+
+    def _recall(self, problem: Problem, scale: Any) -> SimpleNamespace:
+        """The state to go on from. A step keeps its ratio to the step size that was given."""
+        memory, usual = problem.memory, getattr(type(self), "step", None)
+        given = spread(problem.snapshot.wiring, self.step, "step", usual) * scale
+        state = SimpleNamespace(step=given)
+        self._forget(state)
+        if "state" in memory:
+            vars(state).update(memory["state"])
+            before = memory["given"]
+            state.step = np.where(before > 0, state.step * (given / before), given)
+        memory["state"], memory["given"] = vars(state), given.copy()
+        return state
 
     def _forget(self, state: Any) -> None:
         state.updates = 0
@@ -158,7 +179,7 @@ class AdaptiveSteps(Rule):
     flips. In real time, steps adapt after each epoch, to the sign of the weight's total change.
     """
 
-    step: float = 1e-4
+    step: PerWeight = 1e-4
     momentum: float = 0.9
     up: float = 1.2
     down: float = 0.8
@@ -182,7 +203,7 @@ class AdaptiveSteps(Rule):
 class Adam(Rule):
     """Steps scaled by running moments of the gradient (Kingma and Ba, 2015)."""
 
-    step: float = 1e-3
+    step: PerWeight = 1e-3
     beta1: float = 0.9
     beta2: float = 0.999
     epsilon: float = 1e-8
@@ -231,7 +252,7 @@ class DiagonalHessian(Rule):
     measured anew after `every` epochs.
     """
 
-    step: float = 0.1
+    step: PerWeight = 0.1
     damping: float = 0.1
     every: int = 10
     memory = ("curvature",)
@@ -270,11 +291,18 @@ class Robust(Optimizer):
         require(self, reduction="0 < x < 1")
         check("tolerance", self.tolerance or 0, "0 <= x")
 
-    def minimize(self, problem: Problem, start: Point, report: Report) -> None:
-        if isinstance(self.optimizer, Rule):
-            self.optimizer.descend(problem, start, report, self)
-        else:
-            self.optimizer.minimize(problem, start, report)
+    def share(self, batch: bool) -> float:
+        """The tolerance in batch mode, or else in real time."""
+        return (0.001 if batch else 0.2) if self.tolerance is None else self.tolerance
+
+    def minimize(self, problem: Problem, start: Point, report: Report) -> Verdict | None:
+        if not isinstance(self.optimizer, Rule):
+            return self.optimizer.minimize(problem, start, report)
+        self.optimizer.descend(problem, start, report, self)
+        return None
+
+    def keeps_last(self, start: Point, last: Point) -> bool:
+        return not isinstance(self.optimizer, Rule) and self.optimizer.keeps_last(start, last)
 
 
 @dataclass(frozen=True)
@@ -293,35 +321,10 @@ class ThenBatch(Optimizer):
         check_optimizer("first", self.first)
         check_optimizer("then", self.then)
 
-    def minimize(self, problem: Problem, start: Point, report: Report) -> None:
-        size = problem.batch_size or (None if problem.window else 1)
-        best = until(
-            self.first, replace(problem, batch_size=size), start, self.when.stalled, report
-        )
-        self.then.minimize(replace(problem, batch_size=None, window=None), best, report)
-
-
-def until(
-    optimizer: Optimizer,
-    problem: Any,
-    start: Point,
-    done: Callable[[list[float]], bool],
-    report: Report = lambda point: None,
-) -> Point:
-    """Run an optimizer until `done` with the lowest costs so far, and return its best point."""
-    best, lowest, finished = start, [start.cost], Stop()
-
-    def watch(point: Point) -> None:
-        nonlocal best
-        best = point if point.cost < best.cost else best
-        lowest.append(best.cost)
-        report(point)
-        if done(lowest):
-            raise finished
-
-    try:
-        optimizer.minimize(problem, start, watch)
-    except Stop as stop:
-        if stop is not finished:
-            raise
-    return best
+    def minimize(self, problem: Problem, start: Point, report: Report) -> Verdict | None:
+        if "then" not in problem.memory:
+            size = problem.batch_size or (None if problem.window else 1)
+            first = replace(problem.part("first"), batch_size=size)
+            start = until(self.first, first, start, self.when.stalled, report)
+        then = replace(problem.part("then"), batch_size=None, window=None)
+        return self.then.minimize(then, start, report)

@@ -1,15 +1,20 @@
-"""What a constant output would cost. Pruning is measured against that."""
+"""What a constant output would cost. A network's fit is measured against that."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from flowgraph.data.arrays import Data
+from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.running.costs import Cost
 from flowgraph.running.snapshot import Snapshot, score
 from flowgraph.training.problem import Problem
+
+FITTED = 0.5
+"""Weights that leave less than this share of a constant's cost did not get there by luck."""
 
 _LEAD = 1e-4  # the least share of a constant's cost that counts as doing better
 
@@ -24,6 +29,16 @@ def constant_costs(problem: Problem) -> list[float]:
         level = np.log(level / (1 - level) if cost == "logistic" else level)
     sets = filter(None, [problem.patterns, problem.validation])
     return [sum(part.map(_cost_at, snapshot, cost, level)) for part in sets]
+
+
+def unexplained(problem: Problem, weights: np.ndarray) -> float:
+    """The cost without any penalty, as a share of a constant output's. Where unknown it is 1."""
+    bare = replace(problem.on(problem.patterns), snapshot=problem.at(weights))
+    try:
+        cost, constant = bare.evaluate(weights, False).cost, constant_costs(bare)[0]
+    except (ConvergenceError, NumericalError, ValueError):  # outside the domain of a user's cost
+        return 1.0
+    return cost / constant if cost >= 0 and constant > 0 else 1.0
 
 
 def beats(cost: float, constant: float) -> bool:

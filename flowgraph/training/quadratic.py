@@ -1,0 +1,107 @@
+"""The Gauss-Newton model of a cost near some weights: E + 2·slope·δ + δ·gram·δ.
+
+For least squares that is |r + J·δ|². Forming JᵀJ loses half of the digits, so a precise model
+keeps a factor of it instead, from a QR decomposition of J.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_EPS = float(np.finfo(float).eps)
+_SHORT = 500  # rows; with fewer, a QR decomposition takes longer than it saves
+
+
+class Axes(NamedTuple):
+    """The model along its principal axes, where it is Σ(residual + size·p)² plus a constant."""
+
+    directions: np.ndarray  # a row for each axis: the change of the weights for p = 1
+    sizes: np.ndarray  # the singular values, falling
+    residuals: np.ndarray
+
+    @property
+    def gain(self) -> float:
+        """The fall in cost that a full Gauss-Newton step promises."""
+        return float(self.residuals @ self.residuals)
+
+    def step(self, damping: float) -> np.ndarray:
+        return -self.sizes * self.residuals / (self.sizes * self.sizes + damping)
+
+    def damping(self, radius: float) -> float:
+        """The least damping that keeps a step within about `radius` (Moré, 1978)."""
+        damping = 0.0
+        while (length := np.sqrt((p := self.step(damping)) @ p)) > 1.1 * radius:
+            p /= length
+            damping += (length / radius - 1) / (p @ (p / (self.sizes * self.sizes + damping)))
+        return damping
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    gram: np.ndarray  # half of the Gauss-Newton matrix
+    slope: np.ndarray  # half of the gradient
+    rows: np.ndarray | None = None  # if precise: [J r], or any rows with the same products
+    power: float = 0.0  # the sum of the squared outputs, if known
+
+    @staticmethod
+    def of_rows(rows: np.ndarray, power: float) -> Quadratic:
+        products = rows[:, :-1].T @ rows
+        return Quadratic(products[:, :-1], products[:, -1], rows, power)
+
+    @property
+    def effects(self) -> np.ndarray:
+        """For each weight, how far a unit of it moves the outputs."""
+        return np.sqrt(np.abs(self.gram.diagonal()))
+
+    def size(self, weights: np.ndarray) -> float:
+        """Of the terms that make up the outputs. Rounding errors are in proportion to it."""
+        terms = self.effects * weights
+        return float(np.sqrt(self.power + terms @ terms))
+
+    def fall(self, step: np.ndarray) -> float:
+        """How much lower the model is after a step."""
+        if self.rows is None:
+            return -float(step @ (2 * self.slope + self.gram @ step))
+        change = self.rows[:, :-1] @ step
+        return -float(change @ (2 * self.rows[:, -1] + change))
+
+    def after(self, step: np.ndarray) -> Quadratic:
+        """The same model, about the end of a step."""
+        rows = self.rows
+        if rows is not None:
+            rows = np.column_stack([rows[:, :-1], rows @ np.append(step, 1)])
+        return replace(self, slope=self.slope + self.gram @ step, rows=rows)
+
+    def axes(self, free: np.ndarray, scale: np.ndarray, cut: float = _EPS) -> Axes:
+        """For the `free` weights times their `scale`, less axes `cut` times the longest or less."""
+        scale = scale[free]
+        if self.rows is None:
+            squares, columns = np.linalg.eigh(
+                self.gram[np.ix_(free, free)] / scale / scale[:, None]
+            )
+            floor = _EPS * squares.max(initial=0)
+            sizes, vectors = np.sqrt(np.maximum(squares[::-1], floor)), columns.T[::-1]
+            residuals = vectors @ (self.slope[free] / scale) / sizes
+        else:
+            left, sizes, vectors = np.linalg.svd(self.rows[:, :-1][:, free] / scale, False)
+            residuals = self.rows[:, -1] @ left
+        count = np.count_nonzero(sizes > cut * sizes.max(initial=0))
+        directions = np.zeros((count, len(free)))
+        directions[:, free] = vectors[:count] / scale
+        return Axes(directions, sizes[:count], residuals[:count])
+
+
+def stacked(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    """Rows with the same products of columns as all the blocks, in bounded memory."""
+    kept: list[Any] = []
+    count = 0
+    for block in blocks:
+        kept.append(block)
+        if (count := count + len(block)) > max(_SHORT, 4 * block.shape[1]):
+            kept = [np.linalg.qr(np.concatenate(kept), "r")]
+            count = len(kept[0])
+    return np.concatenate(kept)
