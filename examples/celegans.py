@@ -7,10 +7,12 @@ WormWiring.
 
 The task is made up. A touch lasts one step. After one on the head, the motor neurons for going
 backward must stay on and those for going forward off, until a touch on the tail reverses them.
-Only the wiring is the worm's: the weights are learned, and the units are not models of neurons.
+
+Each neuron is a leaky voltage. Chemical synapses obey Dale's law: those of the neurons listed in
+GABA are taken to inhibit, and all others to excite. A gap junction passes a current in proportion
+to its size and to the difference of the two voltages.
 """
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -18,17 +20,31 @@ from matplotlib.figure import Figure
 import _options
 import flowgraph as fg
 
-TOUCHED = {"head": ["ALML", "ALMR", "AVM"], "tail": ["PLML", "PLMR"]}
-BACKWARD, FORWARD = ("VA", "DA"), ("VB", "DB")
-REACTION = 5  # steps after a touch that are not scored
+TOUCHED = {"ALML": "head", "ALMR": "head", "AVM": "head", "PLML": "tail", "PLMR": "tail"}
+GABA, BACKWARD, FORWARD = ("DD", "VD", "RME", "AVL", "DVB", "RIS"), ("VA", "DA"), ("VB", "DB")
+REACTION = 6  # steps after a touch that are not scored
 
 
-def wiring(synapses):
-    """The graph of the neurons, with one edge for all the synapses from one to another."""
-    ends = synapses[["Source", "Target"]].apply(lambda column: column.str.strip())
-    graph = nx.from_pandas_edgelist(ends, "Source", "Target", create_using=nx.DiGraph)
-    graph.remove_nodes_from([name for name in graph if not name.isupper()])  # muscles and organs
-    return graph
+def worm(rows, motors):
+    chemical, gaps = (rows[rows.type == kind] for kind in ("chemical", "electrical"))
+    inhibits = chemical.source.str.startswith(GABA)
+    share = chemical.synapses / chemical.groupby("target").synapses.transform("sum")
+    chemical = chemical.assign(
+        function="tanh",
+        weight=np.where(inhibits, -0.8, 0.8) * share,
+        lower=np.where(inhibits, -np.inf, 0),
+        upper=np.where(inhibits, 0, np.inf),
+    )
+    leaks = gaps.groupby(["target", "type"], as_index=False).synapses.sum()
+    gaps = pd.concat([gaps, leaks.assign(source=leaks.target, synapses=-leaks.synapses)])
+    # The upper bound keeps the best-connected neuron's gap currents stable in steps of 1.
+    gaps = gaps.assign(factor=gaps.synapses, tie="gap", weight=0.001, lower=0, upper=0.005)
+    touch = pd.DataFrame({"source": TOUCHED.values(), "target": [*TOUCHED]})
+    links = pd.concat([chemical, gaps, touch.assign(weight=[-8, -8, -8, 8, 8])]).fillna(
+        {"factor": 1}
+    )
+    units = {"name": sorted({*links.source, *links.target}), "tau": 1.5}
+    return fg.from_edges(links, ["head", "tail"], motors, "identity", units=units, dt=1)
 
 
 def touches(rng, count, steps):
@@ -43,91 +59,56 @@ def touches(rng, count, steps):
     return x, direction, age >= REACTION
 
 
-def trained(graph, motors, signs, seed, epochs):
-    stimulated = graph.copy()
-    stimulated.add_edges_from((side, n, {"weight": 2.0}) for side in TOUCHED for n in TOUCHED[side])
-    net = fg.from_networkx(stimulated, list(TOUCHED), motors, output="tanh", delay=1, seed=seed)
-    x, direction, scored = touches(np.random.default_rng(seed), 128, 60)
-    d = 0.8 * direction[..., None] * signs
-    fg.train(
-        net,
-        x,
-        d,
-        mask=scored,
-        optimizer=fg.optimizers.Adam(0.003),
-        batch_size=32,
-        epochs=epochs,
-        seed=seed,
-    )
-    return net
-
-
-def positions(graph, motors):
-    """Discs of neurons by their distance from the touch cells, and then the motor neurons."""
-    cells, near, *_ = nx.bfs_layers(graph, [n for side in TOUCHED.values() for n in side])
-    placed = {*cells, *near, *motors}
-    groups = [n for n in near if n not in motors], [n for n in graph if n not in placed]
-    pos = {"head": (-5, 3), "tail": (-5, -4.5)}
-    pos |= {name: (0, 6 - 3 * k) for k, name in enumerate(cells)}
-    left = 4
-    for names in filter(None, [*groups, motors]):
-        size = np.sqrt(len(names))
-        for k, name in enumerate(sorted(names)):  # a sunflower
-            radius, angle = np.sqrt(k + 0.5), 2.39996 * k
-            pos[name] = (left + 0.8 * (size + radius * np.cos(angle)), radius * np.sin(angle))
-        left += 1.6 * size + 4
-    return pos
-
-
-def picture(net, pos, x, signs):
-    figure = Figure((10, 7), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[2.6, 1])
-    top, bottom = top.add_subplot(), bottom.add_subplot()
-    title = (
-        "Touch cells, the neurons that they feed, all others, and the motor neurons that are read"
-    )
-    limited = {(u, v): np.clip(w, -0.4, 0.4) for u, v, w in net.edges.data("weight") if w}
-    fg.draw(net, ax=top, pos=pos, view="units", color=limited, title=title)
-
-    outputs = fg.forward(net, x).outputs
+def picture(net, outputs, x, signs):
+    figure = Figure((10, 8), layout="constrained")
+    top, axes = (part.add_subplot() for part in figure.subfigures(2, height_ratios=[2.6, 1]))
+    fg.draw(net, ax=top, view="units")
     for sign, color, label in (-1, "#D55E00", "backward"), (1, "#0072B2", "forward"):
-        bottom.plot(outputs[:, signs == sign], color=color, linewidth=0.5)[0].set_label(label)
+        axes.plot(outputs[:, signs == sign], color=color, linewidth=0.5)[0].set_label(label)
     for t, side in np.argwhere(x):
-        bottom.axvline(t, color="0.7", linewidth=0.8, zorder=0)
-        bottom.text(t, 1.15, list(TOUCHED)[side], horizontalalignment="center")
-    bottom.set(xlabel="step", ylabel="motor neurons", ylim=(-1.1, 1.1))
-    bottom.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.axvline(t, color="0.7", linewidth=0.8, zorder=0)
+        axes.text(
+            t, 1.02, ["head", "tail"][side], ha="center", transform=axes.get_xaxis_transform()
+        )
+    axes.set(xlabel="step", ylabel="motor neurons")
+    axes.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return figure
 
 
 def stand_in():
     """A small random nervous system."""
-    names = [*TOUCHED["head"], *TOUCHED["tail"], *(f"I{k}" for k in range(12))]
-    names += [f"{kind}1" for kind in BACKWARD + FORWARD]
-    pairs = np.random.default_rng(0).choice(names, (150, 2))
-    return pd.DataFrame(pairs, columns=["Source", "Target"])
+    rng, names = (
+        np.random.default_rng(0),
+        [*TOUCHED, "DD", "VD", "A", "B", "C", *BACKWARD, *FORWARD],
+    )
+    rows = pd.DataFrame(rng.choice(names, (120, 2)))
+    return rows.assign(synapses=2, type=rng.choice(["chemical", "electrical"], 120, p=[0.8, 0.2]))
 
 
 def main():
     options = _options.parser(__doc__, data="herm_full_edgelist.csv").parse_args()
-    graph = wiring(stand_in() if options.quick else pd.read_csv(options.path))
-    motors = sorted(name for name in graph if name[:2] in BACKWARD + FORWARD)
-    signs = np.array([1 if name[:2] in FORWARD else -1 for name in motors])
-    print(f"{len(graph)} neurons, {graph.size()} links, {len(motors)} motor neurons as outputs")
+    rows = (
+        stand_in() if options.quick else pd.read_csv(options.path, sep=r"\s*,\s*", engine="python")
+    )
+    rows.columns = "source", "target", "synapses", "type"
+    rows = rows[rows.source.str.isupper() & rows.target.str.isupper()]  # less muscles and organs
+    motors = sorted({name for name in rows.target if name.startswith(BACKWARD + FORWARD)})
+    signs = np.array([1 if name.startswith(FORWARD) else -1 for name in motors])
+
+    net = worm(rows, motors)
+    x, direction, scored = touches(np.random.default_rng(0), 128, 60)
+    d, adam = 0.8 * direction[..., None] * signs, fg.optimizers.Adam(0.01)
+    fg.train(
+        net, x, d, mask=scored, optimizer=adam, batch_size=32, epochs=30 if options.quick else 300
+    )
+    print(pd.DataFrame(net.to_edges()).groupby("type").weight.describe().round(3))
 
     # The test sequences are new, and over three times as long as those trained on.
     x, direction, scored = touches(np.random.default_rng(100), 100, 200)
-    runs = []
-    for seed in range(1 if options.quick else 5):
-        net = trained(graph, motors, signs, seed, epochs=150)
-        right = fg.forward(net, x).outputs * signs * direction[..., None] > 0
-        runs.append((right[scored].mean(), seed, net))
-        print(
-            f"seed {seed}: {runs[-1][0]:.1%} of the motor outputs have the right sign", flush=True
-        )
-    share, _, net = sorted(runs)[len(runs) // 2]
-    print(f"median: {share:.1%}, where chance is 50%")
-    picture(net, positions(graph, motors), x[0, :130], signs).savefig("celegans.png", dpi=90)
+    outputs = fg.forward(net, x).outputs
+    right = (outputs * signs * direction[..., None] > 0)[scored].mean()
+    print(f"{right:.1%} of the outputs of {len(motors)} motor neurons have the right sign")
+    picture(net, outputs[0, :130], x[0, :130], signs).savefig("celegans.png", dpi=90)
 
 
 if __name__ == "__main__":

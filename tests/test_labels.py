@@ -143,3 +143,11 @@ def test_an_open_narx_takes_its_measured_outputs_by_their_names(inputs, outputs)
     for columns in "uvy", "yuv":
         given = frame(x, *"uvy")[list(columns)]
         assert_array_equal(fg.forward(net, given).outputs, fg.forward(net, x).outputs)
+
+
+def test_a_validation_set_follows_the_training_set():
+    x, d = frame(X, "a", "b"), frame(D, "p", "q")
+    held = (X, D), (backwards(X, "a", "b"), backwards(D, "p", "q"))
+    nets = [fg.layered([2, 2]) for _ in held]
+    a, b = (fg.train(n, x, d, validation=v, epochs=3) for n, v in zip(nets, held))
+    assert_allclose(a.validation, b.validation)
