@@ -55,7 +55,7 @@ def counts(sizes: Sequence[Any], least: int = 0) -> list[int]:
 
 
 def _names(ports: Any) -> list[Node] | None:
-    ports = getattr(ports, "columns", ports)
+    ports = getattr(ports, "column_names", None) or getattr(ports, "columns", ports)
     ports = ports.tolist() if hasattr(ports, "tolist") else ports
     if not isinstance(ports, Sequence | KeysView) or isinstance(ports, str | bytes):
         return None

@@ -40,7 +40,8 @@ def from_function(
     function : callable
     dt : float, optional
         The time between steps. The function then gives each state's rate of change, and the graph
-        takes one fourth-order Runge-Kutta step, with the inputs held.
+        takes one fourth-order Runge-Kutta step, with the inputs held. It is kept as
+        `net.graph["dt"]`.
     inputs : dict, optional
         For each input that is a vector, its length, its shape, or the names of its elements.
 
@@ -61,6 +62,9 @@ def from_function(
         raise NetworkError(f"inputs={inputs!r}: give a dict of lengths by argument, as {{'x': 3}}")
     with uncollected():
         model = record(function, inputs or {})
-        if dt is not None:
-            integrate(model, float(dt))
-        return assemble(model)
+        if dt is None:
+            return assemble(model)
+        integrate(model, float(dt))
+        net = assemble(model)
+    net.graph["dt"] = float(dt)
+    return net
