@@ -20,7 +20,7 @@ from flowgraph.running.clamps import clamped
 from flowgraph.running.cluster import on_cluster
 from flowgraph.running.costs import Cost
 from flowgraph.running.patterns import add_up, read_patterns
-from flowgraph.running.snapshot import Snapshot, totals
+from flowgraph.running.snapshot import REPEATED, Snapshot, totals
 
 __all__ = ["Program", "compile", "forward", "gradient"]
 
@@ -60,7 +60,7 @@ def forward(
     >>> forward(net, [[1.0], [2.0]]).outputs.round(6).tolist()
     [[2.0], [4.0]]
     """
-    return compile(net).forward(x, state=state, clamp=clamp, steps=steps)
+    return Program(Snapshot.of(net)).forward(x, state=state, clamp=clamp, steps=steps)
 
 
 def gradient(
@@ -99,7 +99,7 @@ def gradient(
     >>> g.cost, g["x", "y"], g.inputs
     (1.0, 6.0, array([[4.]]))
     """
-    return compile(net).gradient(
+    return Program(Snapshot.of(net)).gradient(
         x, d, cost=cost, mask=mask, inputs=inputs, state=state, clamp=clamp
     )
 
@@ -112,7 +112,7 @@ def compile(
     `dtype` is "float64" or "float32". `tolerance` bounds the error of a loop's fixed point,
     relative to the largest of its signals. By default it is 1e-9, or 1e-5 in float32.
     """
-    return Program(Snapshot.of(net, dtype, tolerance))
+    return Program(Snapshot.of(net, dtype, tolerance, REPEATED))
 
 
 class Program:

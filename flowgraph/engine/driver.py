@@ -203,15 +203,21 @@ def _backward(
     return cost.value
 
 
-@jit.takes("F")
-def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
-    """Run the items from `first` to `end`, and return their cost, or NaN if anything failed."""
+def arguments(work: Pointer) -> tuple[Header, Arrays, Value, Value, Value]:
+    """Begin a call. The numbers are its first item, the end of its items, and their steps."""
     given = at(work.address + REPORT_BYTES)
     header, first, end, steps, *arrays = (given[k] for k in range(4 + len(Arrays._fields)))
     h = Header(*(at(header)[k] for k in range(len(Header._fields))))
     a = Arrays(*(Pointer(address.ir, work.element) for address in arrays))
     a = a._replace(spans=at(a.spans.address), observed=at(a.observed.address))
     Pointer(work.ir, INT)[0] = Failure.NONE
+    return h, a, first, end, steps
+
+
+@jit.takes("F")
+def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
+    """Run the items from `first` to `end`, and return their cost, or NaN if anything failed."""
+    h, a, first, end, steps = arguments(work)
     g, cost = work + HEAD_BYTES * 8 // t.bits + h.room * t.lanes, Variable(trace.real(0.0))
     nan = Variable(first < 0)
 

@@ -11,14 +11,18 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import driver, threads, workers
+from flowgraph.engine import driver, straight, threads, workers
 from flowgraph.engine.plan import Linked, Plan, Want, aligned
 from flowgraph.engine.sweeps import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
+from flowgraph.simd import jit
 
 _WORK_PER_THREAD = 800_000  # multiply-adds; below this, a thread costs more than it saves
 _WORK_PER_CALL = 1_000_000_000
+REPAYING_STEPS = 64_000  # compiling an operation takes about as long as calling it so often
+_MOST_STRAIGHT = 6000  # multiply-adds in a step
+_WORK_PER_OPERATION = 60  # larger operations run as well in the kernels' vectors
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _TAPE_BYTES = 1 << 27
 _KEPT_BYTES = 1 << 28
@@ -53,11 +57,12 @@ def execute(
     observed: np.ndarray = NO_SPANS,
     out: np.ndarray | None = None,
     final: np.ndarray | None = None,
+    calls: int = 1,
 ) -> tuple[float, np.ndarray]:
     """Return the cost and its gradient. NaN in any result makes that cost NaN.
 
     The `observed` slots go to `out`. With a cost, they are the backpropagation network's.
-    The state after the last step goes to `final`.
+    The state after the last step goes to `final`. `calls` is how many such calls to reckon with.
     """
     count, width = data.count, len(plan.wiring.delayed) + len(plan.layout.starts)
     if data.state is not None and data.state.shape[1] != width:
@@ -65,24 +70,31 @@ def execute(
     each = plan.work * data.steps * (1 if want == "cost" else 3)
     work = each * count // _WORK_PER_THREAD
     shares = min(threads.available(), work, count) if work > 1 else 1
-    lanes = lanes_for(plan, -(-count // shares), data.steps if cost else 1)
-    linked = plan.linked(lanes, cost, want)
-    size = 0 if want == "cost" else len(plan.wiring.free_edges)
-    job = Job(plan, linked, weights, data, observed, out, final)
-    vector = np.zeros(size, data.x.dtype)
-    if shares == 1 and each * count <= _WORK_PER_CALL and not linked.calls_back:
-        return job.run(vector, 0, count), vector
+    own = -(-count // shares)
+    lanes = lanes_for(plan, own, data.steps if cost else 1)
+    linked: Linked | straight.Code
+    if data.steps > 1 and repays(plan, calls * data.steps * -(-count // plan.widest)):
+        long = plan.forward.size * data.steps * jit.VECTOR_BITS // 8 > 8 * _TAPE_BYTES
+        lanes = 1 if long else min(1 << (own - 1).bit_length(), plan.vector)
+        # Any other signals share one code, so that looking at many compiles once.
+        ports = cost is not None or observed is plan.output_slots
+        slots = tuple(observed[1:].tolist()) if ports else None
+        linked = straight.code(straight.whole, plan, weights, lanes, cost, want, slots)
+    else:
+        linked = plan.linked(lanes, cost, want)
+    vector = np.zeros(0 if want == "cost" else len(plan.wiring.free_edges), data.x.dtype)
+    return Job(plan, linked, weights, data, observed, out, final).all(vector, each, shares), vector
 
-    if linked.calls_back:
-        each, shares = 1000 * each, 1
-    total, others = 0.0, [np.zeros(size, vector.dtype) for _ in range(shares - 1)]
-    for first, end in slices(each, 0, count, lanes * shares):
-        total += job.share([vector, *others], first, end)
-    if size:
-        with np.errstate(all="ignore"):
-            for more in others:
-                vector += more
-    return total, vector
+
+def repays(plan: Plan, steps: int) -> bool:
+    """Whether a plan should get code of its own, for so many steps of a tile.
+
+    The two ways to run round differently. So this looks at the job alone, never at what is
+    compiled already, and results repeat.
+    """
+    if steps < REPAYING_STEPS or plan.layout.loops or plan.forward.code.calls_back:
+        return False
+    return plan.work <= min(_MOST_STRAIGHT, _WORK_PER_OPERATION * len(plan.forward.code))
 
 
 def slices(work: int, first: int, end: int, multiple: int) -> Iterator[tuple[int, int]]:
@@ -95,12 +107,28 @@ class Job(NamedTuple):
     """Calls of the driver on ranges of the same data. Each adds its gradient to a `vector`."""
 
     plan: Plan
-    linked: Linked
+    linked: Linked | straight.Code
     weights: np.ndarray
     data: Data
     observed: np.ndarray = NO_SPANS
     out: np.ndarray | None = None
     final: np.ndarray | None = None
+
+    def all(self, vector: np.ndarray, each: int, shares: int) -> float:
+        """The cost of all the items, which take `each` multiply-adds, on `shares` threads."""
+        count, linked = self.data.count, self.linked
+        if shares == 1 and each * count <= _WORK_PER_CALL and not linked.calls_back:
+            return self.run(vector, 0, count)
+        if linked.calls_back:
+            each, shares = 1000 * each, 1
+        total, others = 0.0, [np.zeros_like(vector) for _ in range(shares - 1)]
+        for first, end in slices(each, 0, count, linked.target.lanes * shares):
+            total += self.share([vector, *others], first, end)
+        if len(vector):
+            with np.errstate(all="ignore"):
+                for more in others:
+                    vector += more
+        return total
 
     def run(self, vector: np.ndarray, first: int, end: int) -> float:
         """The cost of the items from `first` to `end`."""

@@ -103,7 +103,7 @@ class Tile:
                     bad.value |= (value - value).bits()
                     (frame + slots[1 + column + k] * self.t.lanes + lane).store(value)
         with when((~bad.value.equals(0)).any()):
-            self._fail(Failure.DATA)
+            self.fail(Failure.DATA)
 
     def save(
         self, data: Pointer, rows: Value, frame: Pointer, slots: Pointer, lanes: Value
@@ -153,7 +153,7 @@ class Tile:
                 whole[1], whole[2], whole[3] = slot, self.first + lane.value, step
                 floats[4] = fault[lane.value].to_float(64)
                 floats[5] = frame[(slot + Report.RESIDUAL) * self.t.lanes + lane.value].to_float(64)
-                self._fail(Failure.FORWARD if frame is tape else Failure.BACKWARD)
+                self.fail(Failure.FORWARD if frame is tape else Failure.BACKWARD)
 
         run(at(ops), count, frame, tape, *weights, integer(1), then=check)
 
@@ -161,6 +161,6 @@ class Tile:
         for first in loop(self.steps, window):
             yield first, (self.steps - first).at_most(window)
 
-    def _fail(self, failure: Failure) -> None:
+    def fail(self, failure: Failure) -> None:
         Pointer(self.work.ir, INT)[0] = failure
         trace.leave(trace.real(math.nan))

@@ -30,6 +30,9 @@ if TYPE_CHECKING:
 
 TOLERANCE = {"float64": 1e-9, "float32": 1e-5}
 
+REPEATED = 32
+"""The calls to reckon with for a network that is compiled or trained."""
+
 
 class Settling(NamedTuple):
     """How closely loops are settled, and in at most how many steps of their dynamics."""
@@ -57,7 +60,10 @@ def _engine() -> Any:
 
 
 class Snapshot:
-    """A wiring with its gains. It never changes, so threads and results may share one."""
+    """A wiring with its gains. It never changes, so threads and results may share one.
+
+    `calls` is how many runs to reckon with, when deciding whether to compile the network itself.
+    """
 
     def __init__(
         self,
@@ -66,17 +72,18 @@ class Snapshot:
         dtype: np.dtype,
         settling: Settling,
         plans: dict[Any, Any],
+        calls: int = 1,
     ) -> None:
         if dtype.itemsize == 4 and np.abs(gains.constant).max(initial=0) > 3e38:
             u, v = wiring.edge(int(np.abs(gains.constant).argmax()))
             raise NetworkError(f"the gain of {u!r} -> {v!r} is too large for float32: use float64")
         self.wiring, self.gains, self.dtype = wiring, gains, dtype
-        self.settling, self.plans = settling, plans
+        self.settling, self.plans, self.calls = settling, plans, calls
         self._regime: Regime | None = None
         self._ready: dict[Any, tuple[Plan, np.ndarray]] = {}
 
     @staticmethod
-    def of(net: Network, dtype: DTypeLike = "float64", tolerance: float | None = None) -> Snapshot:
+    def of(net: Network, dtype: DTypeLike = "float64", tolerance: float | None = None, calls: int = 1) -> Snapshot:
         require_network(net)
         name = "float64" if dtype is float else getattr(dtype, "__name__", None) or str(dtype)
         if name not in TOLERANCE:
@@ -92,7 +99,7 @@ class Snapshot:
             small = len(wiring.sources) + len(wiring.nodes) <= _SHARED_SIZE
             known = _plans[net] = wiring, shared_plans(wiring.key()) if small else {}
         wiring, plans = known
-        return Snapshot(wiring, gains, np.dtype(name), Settling(float(tolerance)), plans)
+        return Snapshot(wiring, gains, np.dtype(name), Settling(float(tolerance)), plans, calls)
 
     @property
     def weights(self) -> np.ndarray:
@@ -109,12 +116,12 @@ class Snapshot:
         """The node of each column of a state, and whether that is its past or else its start."""
         return [(n, True) for n in self.wiring.delayed] + [(n, False) for n in self.loops.starts]
 
-    def at(self, weights: np.ndarray) -> Snapshot:
+    def at(self, weights: np.ndarray, calls: int = 0) -> Snapshot:
         """With other free weights, which the caller knows to be sound."""
         (edges, places), constant = self.wiring.trained, self.gains.constant.copy()
         constant[edges] = weights[places] if self.wiring.ties else weights
         gains = Gains(constant, self.gains.varying)
-        return Snapshot(self.wiring, gains, self.dtype, self.settling, self.plans)
+        return Snapshot(self.wiring, gains, self.dtype, self.settling, self.plans, calls or self.calls)
 
     def read(
         self,
@@ -191,7 +198,7 @@ class Snapshot:
             plan, weights = self.ready(None, True)
         slots = plan.output_slots if nodes is None else plan.slots(nodes)
         seen = np.zeros((len(data.x), len(slots) - 1), self.dtype)
-        check = _engine().execute(plan, weights, data, None, "cost", slots, seen, final)[0]
+        check = _engine().execute(plan, weights, data, None, "cost", slots, seen, final, self.calls)[0]
         if math.isnan(check) and nodes is None and np.isnan(seen).any():
             self.explain(data, None)
         return seen
@@ -227,7 +234,7 @@ class Snapshot:
             data, cost = replace(data, d=errors, mask=None), "given"
         if nodes is not None:
             slots, seen = plan.slots(nodes), np.zeros((len(data.x), len(nodes)), self.dtype)
-        value, vector = _engine().execute(plan, weights, data, cost, want, slots, seen, final)
+        value, vector = _engine().execute(plan, weights, data, cost, want, slots, seen, final, self.calls)
         return own + value, vector, seen
 
     def explain(self, data: Data, vector: np.ndarray | None) -> NoReturn:
@@ -237,7 +244,7 @@ class Snapshot:
         diagnosis.explain(self.wiring, order, self.observe, data, vector)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Snapshot, (self.wiring, self.gains, self.dtype, self.settling, {})
+        return Snapshot, (self.wiring, self.gains, self.dtype, self.settling, {}, self.calls)
 
 
 def _kind(cost: str | Cost | None) -> Any:
