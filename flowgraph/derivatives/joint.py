@@ -140,7 +140,9 @@ class Derived:
         """With `values` by label, or else the parent's gains."""
         values = np.append(parent.gains.constant if values is None else values, 0.0)
         gains = np.where(self._labels < 0, self._gains.constant, values[self._labels])
-        return Snapshot(self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans, parent.calls)
+        return Snapshot(
+            self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans, parent.calls
+        )
 
     def state(self, parent: Snapshot, data: Data) -> np.ndarray | None:
         """The parent's state for this network, whose other nodes start at 0."""

@@ -44,7 +44,9 @@ class Registers:
         """Emit what is missing for these signals. Their values have `width` lanes, if given."""
         signals, values = list(signals), self._values
         missing = [signal for signal in needed(signals) if signal not in values]
-        for calls, group in itertools.groupby(missing, lambda s: s.kind == "function" and s.order[0]):
+        for calls, group in itertools.groupby(
+            missing, lambda s: s.kind == "function" and s.order[0]
+        ):
             if calls:
                 self._apply(list(group))
             else:

@@ -111,7 +111,7 @@ def code(make: Callable[..., Code], plan: Plan, weights: np.ndarray, *options: A
 def whole(
     plan: Plan, units: Units, lanes: int, cost: str | None, want: Want, slots: Sequence[int] | None
 ) -> Code:
-    """Code that observes these `slots` of the last network, or with None, those that a call lists."""
+    """Code that observes these `slots` of the last network, or else those that a call lists."""
     step = Step(plan, units)
     back = _StepBack(plan, step, want) if cost else None
     frame = (back or step).frame
@@ -203,7 +203,10 @@ class _Run:
             given = {signal: (frame + k * lanes).load(lanes) for k, signal in enumerate(taped)}
             given |= {signal: value.value for signal, value in zip(back.past, state)}
             registers, errors = self.fixed.given(given), [a.x.scratch(lanes) for _ in range(count)]
-            d, mask = rows.read(a.d, rows.at(time), count), rows.read_or(1, a.mask, rows.at(time), count)
+            d, mask = (
+                rows.read(a.d, rows.at(time), count),
+                rows.read_or(1, a.mask, rows.at(time), count),
+            )
             weights = [alive.where(weight.value, 0.0) for weight in mask]
             o = registers.compute(back.outputs, lanes)
             outputs = list(map(scoring.Output, o, d, weights, errors))

@@ -83,7 +83,9 @@ class Snapshot:
         self._ready: dict[Any, tuple[Plan, np.ndarray]] = {}
 
     @staticmethod
-    def of(net: Network, dtype: DTypeLike = "float64", tolerance: float | None = None, calls: int = 1) -> Snapshot:
+    def of(
+        net: Network, dtype: DTypeLike = "float64", tolerance: float | None = None, calls: int = 1
+    ) -> Snapshot:
         require_network(net)
         name = "float64" if dtype is float else getattr(dtype, "__name__", None) or str(dtype)
         if name not in TOLERANCE:
@@ -121,7 +123,9 @@ class Snapshot:
         (edges, places), constant = self.wiring.trained, self.gains.constant.copy()
         constant[edges] = weights[places] if self.wiring.ties else weights
         gains = Gains(constant, self.gains.varying)
-        return Snapshot(self.wiring, gains, self.dtype, self.settling, self.plans, calls or self.calls)
+        return Snapshot(
+            self.wiring, gains, self.dtype, self.settling, self.plans, calls or self.calls
+        )
 
     def read(
         self,
@@ -198,7 +202,9 @@ class Snapshot:
             plan, weights = self.ready(None, True)
         slots = plan.output_slots if nodes is None else plan.slots(nodes)
         seen = np.zeros((len(data.x), len(slots) - 1), self.dtype)
-        check = _engine().execute(plan, weights, data, None, "cost", slots, seen, final, self.calls)[0]
+        check = _engine().execute(
+            plan, weights, data, None, "cost", slots, seen, final, self.calls
+        )[0]
         if math.isnan(check) and nodes is None and np.isnan(seen).any():
             self.explain(data, None)
         return seen
@@ -234,7 +240,9 @@ class Snapshot:
             data, cost = replace(data, d=errors, mask=None), "given"
         if nodes is not None:
             slots, seen = plan.slots(nodes), np.zeros((len(data.x), len(nodes)), self.dtype)
-        value, vector = _engine().execute(plan, weights, data, cost, want, slots, seen, final, self.calls)
+        value, vector = _engine().execute(
+            plan, weights, data, cost, want, slots, seen, final, self.calls
+        )
         return own + value, vector, seen
 
     def explain(self, data: Data, vector: np.ndarray | None) -> NoReturn:
