@@ -68,20 +68,15 @@ def network(model, parameters):
     net.add_gain("x", "-x", -1.0, trainable=False)
     model(net)
     net.add_output("y")
-    for (u, v), value in zip(branches(net), parameters, strict=True):
-        net.set_weight(u, v, value)
+    for k, value in enumerate(parameters):
+        net.parameters[f"b{k + 1}"] = value
     return net
-
-
-def branches(net):
-    named = {tie: (u, v) for u, v, tie in net.edges.data("tie") if tie}
-    return [named[name] for name in sorted(named)]
 
 
 def digits(model, x, y, start, certified):
     net = network(model, start)
-    fg.train(net, x, y, optimizer=fg.optimizers.LevenbergMarquardt())
-    found = np.array([net.edges[edge]["weight"] for edge in branches(net)])
+    fg.train(net, x, y)
+    found = np.array([net.parameters[name] for name in sorted(net.parameters)])
     return -np.log10(max(abs(found / certified - 1).max(), 1e-11))
 
 

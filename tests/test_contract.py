@@ -185,7 +185,15 @@ def test_training_again_goes_on():
     assert history.cost[history.kept] < 1e-3 * history.cost[0]
 
 
-@pytest.mark.parametrize("epochs", [1, 4])
+def test_so_does_a_loop_of_single_epochs():
+    training, test = diabetes()
+    net = fg.layered([10, 16, 1])
+    for _ in range(60):
+        fg.train(net, *training, epochs=1)
+    assert error(net, *training) < 0.5 and error(net, *test) < 0.75
+
+
+@pytest.mark.parametrize("epochs", [1, 8])
 def test_epochs_bound_the_searches_too(epochs, monkeypatch):
     calls, seen, evaluate = [], [], Problem.evaluate
     monkeypatch.setattr(Problem, "evaluate", lambda *a: calls.append(1) or evaluate(*a))

@@ -88,6 +88,7 @@ class Automatic(Optimizer):
         fit = _by_gradients if isinstance(method, LBFGS) else _by_marquardt
         point, verdict = fit(course, objective, method, weights)
         course.end_at(objective, point)
+        choices.pop("search", None)
         return verdict
 
     def _prepared(

@@ -67,8 +67,12 @@ class Course:
             enough = enough if method is None or isinstance(method, LBFGS) else CRAWLING.stalled
 
             def watch(point: Point) -> None:
-                self._here["steps"] = self._here.get("steps", 0) + 1
-                if self._here["steps"] % STEPS == 0:
+                # The first epochs are short, so that a call for one or two is quick.
+                left, length = self._here.get("pace", (1, 1))
+                self._here["pace"] = (
+                    (left - 1, length) if left > 1 else (min(2 * length, STEPS),) * 2
+                )
+                if left == 1:
                     self._show(point if leads else self._here["shown"])
 
             def done(lowest: list[float]) -> bool:
@@ -109,5 +113,8 @@ class Course:
 
     def _tell(self, point: Point) -> None:
         self._here["shown"] = point
+        self._problem.choices.pop("search", None)
+        if point.searching:
+            self._problem.choices["search"] = "not finished"
         if self._report is not None:
             self._report(point)

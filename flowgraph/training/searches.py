@@ -52,12 +52,14 @@ def choose_start(
     course: Course, objective: Objective, weights: np.ndarray, thorough: bool
 ) -> tuple[str, np.ndarray]:
     """Unless the weights fit already, try them for a few steps beside some fresh ones."""
-    if unexplained(objective.problem, weights) < FITTED:
+    if (share := unexplained(objective.problem, weights)) < FITTED:
         return GIVEN, weights
     sample, wiring = _sample(objective, 0, _SAMPLE), objective.problem.snapshot.wiring
     work = len(wiring.sources) * sample.problem.patterns.rows
     tiny = thorough and work < _TINY and len(weights) <= MANY_WEIGHTS
     starts = [(RESCALED, objective.normalised(weights)), (GIVEN, weights)]
+    if share < 1:  # a short run should go on with weights that have learnt something
+        starts.reverse()
     for k in range(_RANDOM_STARTS * tiny):
         seed = [objective.problem.seed, zlib.crc32(weights.tobytes()), k]
         drawn = np.where(objective.anonymous, random_weights(wiring, seed, 2.0), weights)
@@ -88,12 +90,14 @@ def choose_decay(
     rest = _sample(objective, cut, count)
     judge = problem.on(problem.validation or _sample(objective, 0, cut).problem.patterns)
 
+    # One pattern that is wrong costs about a unit of cross-entropy, so that much can be luck too.
+    doubt = objective.mass * (problem.cost in ("logistic", "softmax"))
     chosen, kept, lowest = 0.0, weights, math.inf
     decay, trial, scores = _STRONGEST * objective.mass * min(share, 1), weights, list[float]()
-    while decay >= _WEAKEST * objective.mass and not _past_best(scores):
+    while decay >= _WEAKEST * objective.mass and not _past_best(scores, doubt):
         trial = course.trial(rest.with_decay(decay), trial, 3 * STEPS, method).weights
         scores.append(judge.evaluate(trial, False).cost)
-        if scores[-1] < lowest - _LUCK * abs(scores[-1]):
+        if scores[-1] < lowest - _LUCK * abs(scores[-1]) - doubt:
             chosen, kept, lowest = decay, trial, scores[-1]
         # Strong decay kills units for good, unless a little of the start revives them.
         decay, trial = decay / _RATIO, _revived(objective, trial, weights)
@@ -113,9 +117,9 @@ def choose_decay(
     return _tempered(chosen, noise, judge, objective), kept
 
 
-def _past_best(scores: list[float]) -> bool:
+def _past_best(scores: list[float], doubt: float) -> bool:
     """Whether the last two were clearly worse than the best."""
-    return bool(scores) and min(scores[-2:]) - min(scores) > _LUCK * abs(min(scores))
+    return bool(scores) and min(scores[-2:]) - min(scores) > _LUCK * abs(min(scores)) + doubt
 
 
 def _revived(objective: Objective, weights: np.ndarray, start: np.ndarray) -> np.ndarray:
