@@ -90,6 +90,10 @@ def irregular(units: int, inputs: int, outputs: int, reach: int) -> fg.Network:
     return fg.from_networkx(graph, range(1, inputs + 1), range(last + 1, units + 1))
 
 
+def pendulum(u, q=fg.State(0.0), v=fg.State(0.0), c=0.3, g=9.8):
+    return {"q": v, "v": u - c * v - g * np.sin(q), "angle": q}
+
+
 def figures() -> Iterator[tuple[str, Figure]]:
     yield "xor", fg.draw_backprop(xor(), X, D, pattern=1, highlight=("x2", "h1"))
     yield "xor-symbols", fg.draw_backprop(xor())
@@ -102,6 +106,18 @@ def figures() -> Iterator[tuple[str, Figure]]:
     net, pos = biquad()
     fg.draw(net, ax=left, pos=pos, title="Direct form II")
     yield "biquad", fg.draw(fg.transpose(net), ax=right, pos=pos, title="Its transpose")
+    yield (
+        "through-time",
+        fg.draw_backprop(sequential(), [1, 0, 1], [0, 1, 1], cost="logistic", step=1),
+    )
+    yield (
+        "formula",
+        fg.draw(
+            fg.from_function(lambda x, b1=72.5, b2=2.6, b3=0.067: b1 / (1 + np.exp(b2 - b3 * x)))
+        ),
+    )
+    yield "pendulum", fg.draw(fg.from_function(pendulum, dt=0.05))
+    yield "layers", fg.draw(fg.layered([40, 120, 90, 40, 10], shortcuts=True), fold="layer")
     yield "irregular", fg.draw(irregular(40, 4, 3, reach=14))
     yield "matrix", fg.draw(fg.layered([40, 120, 90, 40, 10]))
 

@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 import flowgraph as fg
 from flowgraph.drawing import figures, layout
 from flowgraph.drawing.figures import notebook_bundle
+from flowgraph.drawing.rates import as_rates
 from flowgraph.drawing.text import number
 
 X, D = [[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]
@@ -375,3 +376,26 @@ def test_a_view_too_small_for_the_network_is_refused():
         fg.draw(chain(range(300)), view="branches")
     with pytest.raises(fg.NetworkError, match="from_networkx"):
         fg.draw(nx.path_graph(3))
+
+
+def rates(u, a=fg.State(1.0), b=fg.State(2.0), c=fg.State(0.0), e=fg.State(0.0), k=0.5):
+    return {"a": b, "b": u - 3 * b - k * np.sin(a), "c": 2 * k * u + 1, "e": a * b - e}
+
+
+@pytest.mark.parametrize("dt", [0.05, 1, 6])
+def test_a_model_of_rates_is_drawn_as_its_rates(dt):
+    net = fg.from_function(rates, dt=dt)
+    written = texts(fg.draw(net))
+    assert (written.count("sin"), sum("∫" in text for text in written)) == (1, 4)
+    assert {"db/dt", "k = 0.5"} <= set(written)
+    assert texts(fg.draw(net, view="branches")).count("sin") == 4
+    # In what is drawn, each state's next value is its rate.
+    drawn = fg.forward(as_rates(net), [0.7, 0]).outputs[1]
+    np.testing.assert_allclose(drawn, list(rates(0.7, 1.0, 2.0, 0.0, 0.0).values()))
+
+
+def test_the_terms_of_a_formula_have_no_names():
+    net = fg.from_function(lambda x, b1=500.0, b2=0.1: b1 * (1 - np.exp(-b2 * x)))
+    assert set(texts(fg.draw(net))[:-1]) == {"x", "b2 = 0.1", "−1", "exp", "1", "b1 = 500", "y"}
+    assert "term" not in prose(fg.draw_backprop(net))
+    assert set(layout(net, view="units")) == {"x", "y"}

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 import flowgraph as fg
+import gallery
 from flowgraph.drawing import branch_view, layout, notation
 from flowgraph.drawing.diagram import Diagram
 
@@ -184,6 +185,13 @@ def test_a_shuffled_tree_is_drawn_without_crossings(seed):
             assert (pos[a][1] - pos[c][1]) * (pos[b][1] - pos[d][1]) >= 0
 
 
+def test_states_lie_in_line_and_their_feedback_below():
+    pos = layout(fg.from_function(gallery.pendulum, dt=0.1))
+    line = [pos.pop(node) for node in ("u", ("v", "rate"), "v", "q", "angle")]
+    assert line == sorted(line) and len({y for _, y in line}) == 1
+    assert all(y < line[0][1] for _, y in pos.values())
+
+
 def test_full_layers_keep_their_order():
     pos = layout(fg.layered([4, 8, 2]))
     assert (np.diff([pos[f"h{k}"][1] for k in range(1, 9)]) < 0).all()
@@ -234,7 +242,7 @@ print(hashlib.sha256(b"".join(figure._repr_png_() for figure in pictures)).hexdi
 
 def test_the_gallery_script_makes_the_figures_of_the_docs(tmp_path):
     runpy.run_path(str(ROOT / "examples/gallery.py"))["main"](tmp_path)
-    page = (ROOT / "docs/gallery.md").read_text("utf-8")
+    page = (ROOT / "docs/gallery.md").read_text("utf-8").partition("## A worm")[0]
     made = [f"(figures/{path.name})" for path in tmp_path.iterdir()]
     assert len(made) == page.count("(figures/")
     assert all(link in page for link in made)

@@ -5,11 +5,17 @@ from __future__ import annotations
 import itertools
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import networkx as nx
 import numpy as np
 
 import flowgraph as fg
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from flowgraph.drawing import Explorer
 
 
 def run() -> None:
@@ -78,18 +84,29 @@ def _sequence() -> None:
     print(f"  accuracy: {right.mean():.1%} on {right.size} held-out steps")
 
 
-def _pictures() -> None:
+def _figure() -> Figure:
     net = fg.layered([2, 2, 1], output="tanh")
     x, d = [[0, 0], [0, 1], [1, 0], [1, 1]], [[-0.9], [0.9], [0.9], [-0.9]]
     net.randomize(1, scale=3)
-    figure, page = (
-        fg.draw_backprop(net, x, d, pattern=1, highlight=("x2", "h1")),
-        fg.explore(net, x, d),
-    )
+    return fg.draw_backprop(net, x, d, pattern=1, highlight=("x2", "h1"))
+
+
+def _replay() -> Explorer:
+    """Three hidden units learn to fence in a disc, by the very steps that the page works out."""
+    x = np.random.default_rng(0).uniform(-2, 2, (80, 2)).round(2)
+    inside, step = np.hypot(*x.T) < 1.4, 0.015
+    net = fg.layered([2, 3, 1], output="logistic", seed=2)
+    recording, descent = fg.drawing.Recording(net), fg.GradientDescent(step)
+    fg.train(net, x, inside, cost="logistic", optimizer=descent, epochs=600, callback=recording)
+    return fg.explore(net, x, inside, cost="logistic", replay=recording, step_size=step)
+
+
+def _pictures() -> None:
+    figure, page = _figure(), _replay()
     names = itertools.chain(["flowgraph-demo"], (f"flowgraph-demo-{k}" for k in itertools.count(2)))
     folder = next(path for path in map(Path.cwd().joinpath, names) if not path.exists())
     folder.mkdir()
     figure.savefig(folder / "backpropagation.png", dpi=150)
     page.save(folder / "explorer.html")
-    print("\nA small network above its backpropagation network:")
+    print("\nA small network above its backpropagation network, and a page that replays learning:")
     print(f"  figure:   {folder / 'backpropagation.png'}\n  explorer: {folder / 'explorer.html'}")

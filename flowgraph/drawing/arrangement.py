@@ -39,7 +39,7 @@ def centres(overview: Overview, pos: Positions | None) -> np.ndarray:
     links = sorted(ends.tolist())
     graph = nx.DiGraph(links)
     loop = graph.subgraph(max(nx.strongly_connected_components(graph), key=len, default=()))
-    tangled = len(loop) > columns.LONGEST_LOOP or loop.size() >= 2 * len(loop) > 4
+    tangled = len(loop) > columns.LONGEST_LOOP or loop.size() >= 2 * len(loop) > 6
     inner = count - len({*overview.inputs, *overview.outputs})
     if tangled and len(loop) > inner / 2:  # there is little order of flow to show
         return _ring(overview) if inner <= MAX_ON_RING > count - inner else _honeycomb(overview)
@@ -69,7 +69,10 @@ def _ring(overview: Overview) -> np.ndarray:
     for side, ports in (1, overview.outputs), (-1, overview.inputs):
         pitch = min(80 if overview.groups else 46, 2 * radius / max(1, len(ports)))
         for place, k in enumerate(ports):
-            at[k] = side * (radius + 90), pitch * ((len(ports) - 1) / 2 - place)
+            at[k] = (
+                side * (radius + (140 if overview.groups else 90)),
+                pitch * ((len(ports) - 1) / 2 - place),
+            )
     return at
 
 

@@ -96,6 +96,7 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
             if key[0] in ("branch", *_INCREMENTS):
                 color = _color(diagram, key)
             label = Label(text, geometry.centre(key, extent(text, size)), color, size, key)
+            label.lean = geometry.lean(key)
             scene.labels.append(label)
             if key in geometry.crossed:
                 scene.shapes.insert(0, Shape(marks.rectangle(label.box), marks.VEIL, PAPER, 0))

@@ -6,8 +6,9 @@ The indices are the user's names.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 
-from flowgraph.drawing import notation
+from flowgraph.drawing import columns, notation
 from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.names import product
 from flowgraph.drawing.notation import DELAY, DERIVATIVE, DOT, EQUALS, PARTIAL, TIMES, Panel
@@ -35,7 +36,23 @@ class Chapter:
     def index(self, node: int) -> str:
         if node in self.diagram.stubs:
             return self._bias
-        return string(self.diagram.names.short(self.diagram.anchor_of[node]))
+        anchor = self.diagram.anchor_of[node]
+        if anchor in self._numbers:  # it may stand for a named node, such as an input
+            return self._numbers[anchor] if node in self.diagram.anonymous else self._name(node)
+        return self._name(anchor)
+
+    def _name(self, node: int) -> str:
+        return string(self.diagram.names.short(node))
+
+    @cached_property
+    def _numbers(self) -> dict[int, str]:
+        """Anonymous nodes are counted from the left, unless the user's names are numbers too."""
+        diagram = self.diagram
+        nodes = [node for node in diagram.anchors if node in diagram.anonymous]
+        if not nodes or any(str(name).isdigit() for name in diagram.nodes):
+            return {}
+        column = columns.rank(diagram.anchors, diagram.instant_joins, [], [])
+        return {node: str(k) for k, node in enumerate(sorted(nodes, key=column.__getitem__), 1)}
 
     def signal(self, node: int, transposed: bool) -> Text:
         is_sum = node in self.diagram.sums or (transposed and node in self._weighted)

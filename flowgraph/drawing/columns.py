@@ -50,7 +50,9 @@ def _cut_loops(graph: nx.DiGraph, inputs: Sequence[int]) -> None:
             cuts = [[(u, v) for u, v in inner if depth[u] >= depth[v]]]
         else:
             cuts = [[(u, v) for u, v in inner if (depth[u], u) > (depth[v], v)]]
-            cuts.append([(u, v) for u, v in inner if u > v])
+            backward = {(u, v) for u, v in inner if u > v}
+            if all(any((u, v) not in backward for u in graph.pred[v]) for v in loop):
+                cuts.append(sorted(backward))  # the network's own order, if it strands no node
         graph.remove_edges_from(min(cuts, key=len))
 
 
@@ -60,6 +62,7 @@ def heights(
     orders: Sequence[Sequence[int]],
     rows: Mapping[int, float],
     spread: bool = False,
+    below: Iterable[int] = (),
 ) -> dict[int, float]:
     """How many rows down each node lies, with few crossings and level links.
 
@@ -76,6 +79,8 @@ def heights(
         The rows that a node takes, where that is not 1.
     spread : bool
         Keep only the order, and space each column's nodes evenly over much of the height.
+    below : iterable
+        Nodes that go under the others of their columns.
     """
     nodes = list(column)
     number = {node: k for k, node in enumerate(nodes)}
@@ -92,6 +97,7 @@ def heights(
     if small:
         springs, strands = _split_long(springs, ranks, room)
         level = untangle(ranks, strands, [(u, v) for u, v, *_ in springs], chains)
+    level[[number[node] for node in below]] += len(level)
     level = _relax(
         level, np.array(ranks), np.array(room), springs, chains + twins, reorder=not small
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Node
-from flowgraph.drawing.names import Names, abbreviate, spell, word
+from flowgraph.drawing.names import Names, abbreviate, is_numbered, spell, word
 from flowgraph.drawing.text import Text
 from flowgraph.graph.helpers import owner
 from flowgraph.graph.wiring import read
@@ -41,6 +41,9 @@ class Diagram:
         """The gains that are sympy's."""
         self.functions = wiring.functions | self.slopes
         self.boxed = {*self.functions, *wiring.delays}
+        states = net.graph.get("integrators", ())
+        self.integrators = {e for e in wiring.delays if wiring.edge(e)[1] in states}
+        """The delays that stand for integration in time. See `rates`."""
         self.fan_in = Counter(self.targets + self.inputs)
         self.fan_out = Counter(self.sources + self.outputs)
         silent = {k for k, node in enumerate(net) if net.nodes[node].get("bias") is False}
@@ -106,13 +109,17 @@ class Diagram:
 
     def role(self, node: int) -> Any:
         """What a helper node's name says that it does."""
-        name: Any = self.steps[node][0] if node in self.steps else self.nodes[node]
+        name = self._former(node)
         return name[1] if type(name) is tuple and len(name) > 1 else None
+
+    def _former(self, node: int) -> Any:
+        return self.steps[node][0] if node in self.steps else self.nodes[node]
 
     @cached_property
     def anonymous(self) -> set[int]:
-        """The helper nodes whose names say nothing to a reader."""
-        return set()
+        """The helper nodes that are merely numbered, such as the terms of a formula."""
+        helpers = np.flatnonzero(self.owners != np.arange(len(self.nodes))).tolist()
+        return {k for k in helpers if is_numbered(self._former(k))}
 
     @cached_property
     def names(self) -> Names:

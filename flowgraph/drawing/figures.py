@@ -20,12 +20,13 @@ from flowgraph.drawing.notation import DERIVATIVE, Panel, Shading
 from flowgraph.drawing.overview import Fold
 from flowgraph.drawing.paint import paint
 from flowgraph.drawing.placement import Positions
+from flowgraph.drawing.rates import as_rates
 from flowgraph.drawing.readings import Numerals, Readings
 from flowgraph.drawing.scene import Scene, union
 from flowgraph.drawing.text import Text, number, plain, printable, string, symbol
 from flowgraph.drawing.views import View, Viewer
 from flowgraph.errors import NetworkError, NotFoundError
-from flowgraph.network import Network
+from flowgraph.network import Network, require_network
 from flowgraph.results import Gradient
 from flowgraph.running.costs import Cost
 from flowgraph.support.canvas import png
@@ -89,7 +90,7 @@ def draw(
     """
     axes = _axes(ax if ax is None else [ax], 1)
     _check_labels(labels)
-    diagram = Diagram(net)
+    diagram = _diagram(net, view) if color is None and highlight is None else Diagram(net)
     viewer = Viewer(diagram, view, pos, around, reach, fold)
     edge = _highlighted(net, diagram, highlight)
     whole, title = viewer.view == "branches", printable(title)
@@ -97,6 +98,11 @@ def draw(
     panel.branches = _shading(diagram, color)
     if whole and color is None and not branch_view.writes_gains(diagram, labels):
         panel.branches = overview.weights(viewer.overview.whole)
+    if diagram.integrators:
+        panel.notes.append(
+            f"Each integrator is a Runge-Kutta step of {number(net.graph['dt'], 6)}, which runs "
+            "the rest four times."
+        )
     if edge is not None and not whole:
         panel.notes.append(f"Highlighted: {notation.link_name(diagram, edge)}.")
     return _finish(viewer.scenes([panel], labels, edge), [panel], axes)
@@ -188,7 +194,7 @@ def layout(
     >>> pos["x1"][1] > pos["x2"][1], pos["x1"][0] < pos["o1"][0]
     (True, True)
     """
-    diagram = Diagram(net)
+    diagram = _diagram(net, view)
     if Viewer(diagram, view, None, around, reach, fold).view == "branches":
         panels, written = [notation.named(diagram)], branch_view.writes_gains(diagram, None)
         nodes = branch_view.lay_out(diagram, panels, None, written).nodes
@@ -209,6 +215,12 @@ def notebook_bundle(net: Network) -> dict[str, str]:
     except NetworkError:
         picture = None  # the summary names the fault
     return bundle | {"image/png": base64.b64encode(picture).decode()} if picture else bundle
+
+
+def _diagram(net: Network, view: View) -> Diagram:
+    """Left to choose, a figure shows a model of rates as its rates."""
+    require_network(net)
+    return Diagram(as_rates(net) if view == "auto" else net)
 
 
 def _axes(ax: Any, count: int) -> list[Axes] | None:

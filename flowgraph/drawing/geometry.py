@@ -58,9 +58,12 @@ class Geometry:
         for node, centre in self.nodes.items():
             small = max(diagram.fan_in[node], diagram.fan_out[node]) < 2 and node not in widened
             self._sheet.add_box(box_at(centre, [8 if small else 2 * RADIUS + 2] * 2))
-        self._route(places.exits)
+        self._route(places.exits, places.returning)
         for edge in incremented:
             self._route_increment(edge)
+        for bias in diagram.biases.tolist():  # its short stub has few places for a label
+            if ("branch", bias) not in self.heads:
+                self._label_branch(("branch", bias))
         for node in self.nodes:
             self._label_node(node)
         arrows = [key for key in self.curves if key not in self.heads]
@@ -72,7 +75,12 @@ class Geometry:
         slack, room = (self._sizes[key] - size) / 2, self.labels[key]
         return np.clip(self._subjects.get(key, room), room - slack, room + slack)
 
-    def _route(self, exits: Mapping[int, np.ndarray]) -> None:
+    def lean(self, key: Key) -> int:
+        """-1 or 1 if what a label names lies clearly to its left or right, and else 0."""
+        across = self._subjects.get(key, self.labels[key])[0] - self.labels[key][0]
+        return int(np.sign(across)) if abs(across) > self._sizes[key][0] / 4 else 0
+
+    def _route(self, exits: Mapping[int, np.ndarray], returning: set[int]) -> None:
         """Short, straight branches go first, then stubs, and then those that must avoid both."""
         diagram, sheet, at = self.diagram, self._sheet, self.nodes
         edges = [edge for edge in diagram.edges if diagram.sources[edge] in at]
@@ -80,7 +88,8 @@ class Geometry:
         done, later = set(), []
         for edge in sorted(edges, key=lambda e: (e not in diagram.boxed, self._span(e))):
             u, v = diagram.ends(edge)
-            onward = at[u][0] <= at[v][0] + 1 and u != v and (v, u) not in done
+            onward = at[u][0] <= at[v][0] + 1 or u in returning or v in returning
+            onward = onward and u != v and (v, u) not in done
             skips = ((across > at[u][0] + 1) & (across < at[v][0] - 1)).any()
             direct = onward and (edge in diagram.boxed or not skips)
             if direct and (line := routing.straight(sheet, at[u], at[v])):

@@ -133,12 +133,13 @@ def _relays(diagram: Diagram) -> tuple[dict[int, int], dict[int, int]]:
     }
     outlets = _outwards(gains | boxes, diagram.sources)
     leaving = only(diagram.sources, diagram.fan_out, plain - outlets.keys())
+    loose = {node for node in leaving if diagram.role(node) == "term"}  # named after any unit near
     inlets = {
         node: edge
         for node, edge in leaving.items()
         if diagram.weighted[edge]
         and diagram.targets[edge] not in outlets
-        and diagram.owners[diagram.targets[edge]] == diagram.owners[node]
+        and (diagram.owners[diagram.targets[edge]] == diagram.owners[node] or node in loose)
     }
     return outlets, _outwards(inlets, diagram.targets)
 

@@ -81,6 +81,16 @@ def abbreviate(words: Mapping[Node, str]) -> dict[Node, str]:
     return {name: cut if uses[cut] == 1 else words[name] for name, cut in cuts.items()}
 
 
+def is_numbered(name: Node) -> bool:
+    """Whether a helper's name only counts it among others of its kind."""
+    match name if type(name) is tuple else None:
+        case (_, str(role), int()):
+            return role not in ("delay", "stage", "rate")
+        case (unit, "sum"):
+            return is_numbered(unit)
+    return False
+
+
 def _has_role(name: Node) -> bool:
     return type(name) is tuple and len(name) < 5 and any(isinstance(r, str) for r in name[1:])
 
@@ -90,6 +100,10 @@ def _written(name: Node, words: Mapping[Node, str]) -> Text:
     match name if type(name) is tuple else None:
         case (source, "delay", int(lag)):
             return (*_written(source, words), Run("["), *symbol("t"), Run(f"−{lag}]"))
+        case (state, "rate"):
+            return (Run("d"), *_written(state, words), Run("/d"), *symbol("t"))
+        case (state, "next"):
+            return (*_written(state, words), Run("["), *symbol("t"), Run("+1]"))
         case ("term", first, second, *others):
             return product([_written(factor, words) for factor in (first, second, *others)])
         case (tuple(former), int(step)) if _has_role(former):

@@ -15,7 +15,9 @@ from flowgraph.drawing.scene import Key
 from flowgraph.drawing.text import Run, Text, number, plain, printable, symbol
 
 DELAY = (Run("z", italic=True), Run("−1", level=1))
+INTEGRAL = (Run("∫ d"), *symbol("t"))
 EQUALS, DOT, TIMES = Run(" = "), Run(" · "), Run(" × ")
+NEXT = Run(",   ")  # between two formulas of a line, where a page may break it
 PARTIAL = (Run("∂"), *symbol("E"), Run("/∂"))
 DERIVATIVE = (*PARTIAL, *symbol("w"))
 
@@ -78,7 +80,8 @@ def own_gain(diagram: Diagram, edge: int) -> Text:
     wiring, array = diagram.wiring, diagram.gains.varying.get(edge)
     if edge in wiring.delays:
         started = wiring.delays[edge] or edge in diagram.parameters
-        return (*DELAY, Run(", from "), *weight(diagram, edge)) if started else DELAY
+        box = INTEGRAL if edge in diagram.integrators else DELAY
+        return (*box, Run(", from "), *weight(diagram, edge)) if started else box
     if array is not None and array.size == 1:
         return plain(number(array.item()))
     if edge in diagram.functions:
@@ -131,7 +134,7 @@ def named(diagram: Diagram, title: str = "") -> Panel:
     for total in diagram.sums.keys() - diagram.inputs:
         match diagram.steps.get(total, [diagram.nodes[total]])[0]:
             case (_, "sum") | ((_, "sum"), int()):  # the unit may have been renamed since
-                del nodes[total]
+                nodes.pop(total, None)
     for node, text in nodes.items():
         if node in diagram.wiring.biases:
             nodes[node] = plain("1")

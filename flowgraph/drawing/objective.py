@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from flowgraph.drawing.chapter import Chapter
-from flowgraph.drawing.notation import EQUALS, PARTIAL, TIMES
+from flowgraph.drawing.notation import EQUALS, NEXT, PARTIAL, TIMES
 from flowgraph.drawing.readings import Numerals
 from flowgraph.drawing.text import Run, Text, joined, plain, symbol
 
 MAX_TERMS = 4
 """Of a cost that is written out term by term."""
 
-_MINUS, _PLUS, _NEXT = Run(" − "), Run(" + "), Run(",   ")
+_MINUS, _PLUS = Run(" − "), Run(" + ")
 
 
 def worked_out(chapter: Chapter) -> list[Text]:
@@ -58,7 +56,6 @@ class _Output:
         index = chapter.index(output) * (len(readings.feeds) > 1)
         self.d, self.p, self.m = (symbol(letter, index) for letter in "dpm")
         self.masked = readings.data.mask is not None
-        self.whole = np.allclose(readings.series("mass"), 1)
 
     def _read(self, quantity: str, term: bool = False) -> Run:
         return self.value(quantity, self.k, term=term)
@@ -88,11 +85,11 @@ class _Output:
                 symbols, numbers = (*m, Run("("), *symbols, Run(")")), self._weighted(self._gap(p))
         else:
             chance = (Run("exp("), o, Run(") / "), self.value("partition"))
-            if m or not self.whole:
+            if m or not self.value.readings.normalized:
                 symbols = (*self.p, Run(" Σ"), *m[:1], *self.d[:1], _MINUS, *m, *self.d)
                 numbers = (p, TIMES, self.value("mass"), _MINUS, *self._weighted((d,)))
         probability = (*self.p, EQUALS, *chance, EQUALS, p)
-        return (*probability, _NEXT, *self.fed, EQUALS, *symbols, EQUALS, *numbers, *result)
+        return (*probability, NEXT, *self.fed, EQUALS, *symbols, EQUALS, *numbers, *result)
 
     def formula(self, several: bool) -> Text:
         """The cost in symbols."""

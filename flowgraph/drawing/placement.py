@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ Positions = Mapping[Node, Any]
 class Placement:
     nodes: dict[int, np.ndarray]
     exits: dict[int, np.ndarray] = field(default_factory=dict)  # for outputs in inner columns
+    returning: set[int] = field(default_factory=set)  # the nodes where signals flow to the left
 
 
 class Blocks:
@@ -43,6 +45,13 @@ class Blocks:
                 self.shift[diagram.sources[edge]] = -LEAD - widths.get(edge, 0)
         graph = nx.DiGraph(diagram.ends(edge) for edge in diagram.edges)
         self.loop = {n: k for k, c in enumerate(nx.strongly_connected_components(graph)) for n in c}
+        self.states = {
+            edge
+            for edge in diagram.wiring.delays
+            if edge in diagram.integrators
+            or diagram.owners[diagram.sources[edge]] == diagram.targets[edge]
+        }
+        """The delays that lead to a named state from its next value. They do not hang."""
         below = self._hanging(graph, hang_all)
         for top in sorted(below.keys() - below.values()):
             node = top
@@ -60,7 +69,7 @@ class Blocks:
         diagram = self.diagram
         fixed = {*diagram.inputs, *diagram.outputs, *diagram.sums, *diagram.sums.values()}
         below: dict[int, int] = {}
-        for u, v in sorted(map(diagram.ends, diagram.wiring.delays)):
+        for u, v in sorted(map(diagram.ends, diagram.wiring.delays.keys() - self.states)):
             top, end = (u, v) if diagram.fan_in[v] == 1 else (v, u)
             fed = [n for n in graph.succ[end] if n in diagram.sums and self.loop[n] == self.loop[u]]
             simple = end == v or diagram.fan_out[u] == 1
@@ -94,14 +103,10 @@ def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -
     diagram, head, steps = blocks.diagram, blocks.head, blocks.diagram.steps
     shown = {node for node in head if not steps or steps[node][1] == 0}
     edges = [e for e in diagram.edges if set(diagram.ends(e)) <= shown]
-    links = [
-        (head[u], head[v], float(blocks.depth[v] - blocks.depth[u]))
-        for e, (u, v) in zip(edges, map(diagram.ends, edges))
-        if not (e in diagram.wiring.delays and blocks.loop[u] == blocks.loop[v])
-    ]
     inputs = [head[node] for node in diagram.inputs if node in shown]
     outputs = [head[node] for node in diagram.outputs if node in shown]
     heads = sorted({head[node] for node in shown})
+    links, returning = _flow(blocks, edges, inputs)
     column = columns.rank(heads, [link[:2] for link in links], inputs, outputs)
     last = max(column.values(), default=0)
     # An output in an inner column is led to the edge, where a stand-in keeps a row for it.
@@ -119,10 +124,10 @@ def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -
     # Delayed signals go where their branches come in: from the step above, or round either side.
     above = len(others) if steps else len(others) // 2
     orders = [
-        others[:above] + inputs + others[above:],
+        others[:above] + inputs + others[above:] if inputs else [],
         [exits.get(node, node) for node in outputs if node in exits or node not in inputs],
     ]
-    level = columns.heights(column, links, orders, rows)
+    level = columns.heights(column, links, orders, rows, below=returning)
     origin = level[heads[0]] if heads else 0
     pitch = ROW * stretch / grid
     y = {k: -pitch * np.floor(grid * (own - origin) + 0.501) for k, own in level.items()}
@@ -139,7 +144,58 @@ def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -
         first = {steps[node][0]: node for node in shown}
         copies = [(node, first[name], t * drop) for node, (name, t) in steps.items()]
         at, ends = ({n: own[k] - down for n, k, down in copies if k in own} for own in (at, ends))
-    return Placement(at, ends)
+    return Placement(at, ends, {node for node in at if head[node] in returning})
+
+
+def _flow(
+    blocks: Blocks, edges: list[int], inputs: list[int]
+) -> tuple[list[tuple[int, int, float]], set[int]]:
+    """The links that set the columns, as `columns.heights` takes them, and the returning nodes.
+
+    A loop is opened at its delay. But a short one through a state is drawn as in a block diagram:
+    the state's delay lies in the line of flow, and the terms that lead back run below that.
+    """
+    diagram, head, loop = blocks.diagram, blocks.head, blocks.loop
+    sizes = Counter(loop[node] for node in diagram.anchors if node in loop)
+    in_line = diagram.integrators | {
+        edge for edge in blocks.states if sizes[loop[diagram.sources[edge]]] <= columns.LONGEST_LOOP
+    }
+    links = [
+        (head[u], head[v], float(blocks.depth[v] - blocks.depth[u]))
+        for edge, (u, v) in zip(edges, map(diagram.ends, edges))
+        if edge in in_line or not (edge in diagram.wiring.delays and loop[u] == loop[v])
+    ]
+    graph = nx.DiGraph([link[:2] for link in links if link[0] != link[1]])
+    states = {head[diagram.targets[edge]] for edge in in_line} & set(graph)
+    back, returning = _feedback(graph, states, inputs, diagram.anonymous)
+    return [
+        (v, u, float(v in returning) - (u in returning)) if {u, v} & returning else (u, v, drop)
+        for u, v, drop in links
+        if (u, v) not in back or u in returning
+    ], returning
+
+
+def _feedback(
+    graph: nx.DiGraph, states: set[int], inputs: list[int], anonymous: set[int]
+) -> tuple[set[columns.Link], set[int]]:
+    """The links that close the loops through states, and the terms that lead only to one such."""
+    reached = itertools.chain(*nx.bfs_layers(graph, [node for node in inputs if node in graph]))
+    made = [node for node in dict.fromkeys([*reached, *sorted(states)]) if node in states]
+    for node in made:  # the states, and then the terms that are made of states alone
+        terms = (v for v in graph.succ[node] if v in anonymous and v not in made)
+        made += [v for v in terms if set(graph.pred[v]).issubset(made)]
+    onward, back = graph.copy(), set()
+    onward.remove_edges_from(graph.out_edges(made))
+    for u, v in graph.out_edges(made):
+        if nx.has_path(onward, v, u):
+            back.add((u, v))
+        else:
+            onward.add_edge(u, v)
+    returning: set[int] = set()
+    for node in reversed(made):
+        if node in anonymous and len(graph.succ[node]) == 1 and returning >= {*onward.succ[node]}:
+            returning.add(node)
+    return back, returning
 
 
 def _column_edges(
@@ -159,6 +215,12 @@ def _column_edges(
     for edge in edges:
         u, v = blocks.diagram.ends(edge)
         a, b = blocks.head[u], blocks.head[v]
+        if (
+            column[a] > column[b]
+            and edge in blocks.widths
+            and edge not in blocks.diagram.wiring.delays
+        ):
+            gap[column[a]] = max(gap[column[a]], LEAD + blocks.widths[edge])
         if column[a] < column[b]:
             rise = abs(y[a] + blocks.offset(u)[1] - y[b] - blocks.offset(v)[1]) / stretch
             boxed = LEAD + blocks.widths[edge] if edge in blocks.widths else 0

@@ -30,6 +30,8 @@ class Readings:
     """A network's run on some data. The diagram may be that of a copy with other weights."""
 
     def __init__(self, net: Network, diagram: Diagram, x: Any, d: Any, cost: Any, mask: Any):
+        if x is None and d is not None and not diagram.wiring.inputs:
+            x = np.empty((*(np.shape(d)[:-1] or np.shape(d)), 0))
         if x is None or d is None:
             raise ValueError(
                 f"{'x' if x is None else 'd'} is missing: give both inputs and targets"
@@ -138,6 +140,11 @@ class Readings:
     @cached_property
     def predictions(self) -> np.ndarray:
         return predictions(self.cost, self.outputs)
+
+    @cached_property
+    def normalized(self) -> bool:
+        """Whether each frame's targets add up to 1."""
+        return np.allclose(self.series("mass"), 1)
 
     def table(self, quantity: str, places: Any, frames: slice = slice(None)) -> np.ndarray:
         """`series` for several nodes or branches, as the columns of an array."""

@@ -59,6 +59,7 @@ class Label:
     color: str = INK
     size: float = SIZE
     key: Key | None = None
+    lean: int = 0  # -1 or 1 if what it names lies to its left or right
 
     @property
     def box(self) -> Box:

@@ -20,7 +20,7 @@ MAX_ARROWS = 700
 MAX_DETOURS = 200  # lines. Among more, circles are kept small in place of being passed by
 MAX_NAMED = 2_000  # beyond, no name could be read
 SMALLEST = 6.0  # of type
-_T = np.linspace(0, 1, 17)[:, None]
+_T = np.linspace(0, 1, 25)[:, None]
 
 
 class Discs:
@@ -79,7 +79,7 @@ class Discs:
         return np.where(length == 0, loops, bows)
 
     def _clear(self, least: np.ndarray, one_sided: np.ndarray) -> np.ndarray:
-        ends, radius = self.overview.ends, np.median(self.radii)
+        ends, radius = self.overview.ends, min(np.median(self.radii), 12)
         steps = np.array([0, 1, -1, 2, -2, 3, -3, 4, -4, 5, -5, 6, -6])[:, None]
         bows = least + radius * np.where(one_sided, np.abs(steps) * np.sign(least), steps)
         points = self._bowed(bows[..., None, None], np.linspace(0, 1, 80)[:, None])
@@ -132,7 +132,8 @@ def scenes(
         )
     )
     if dashed.any() or (len(timed) and timed.all()):
-        notes.append("Dashed links have a delay." if dashed.any() else "Every link has a delay.")
+        what = "an integrator" if diagram.integrators else "a delay"
+        notes.append(f"Dashed links have {what}." if dashed.any() else f"Every link has {what}.")
     return pictures
 
 
@@ -150,7 +151,7 @@ def _add_lines(
         color, width = scale.color(k), thickest(len(paths)) * (0.2 + 0.8 * scale.strength(k))
         scene.lines.append(Line(path, color, width, bool(dashed[k]), key))
         if len(paths) <= MAX_ARROWS:
-            place = 8 if (path[0] == path[-1]).all() else 10
+            place = 12 if (path[0] == path[-1]).all() else 15
             way = path[place + 1] - path[place - 1]
             head = marks.arrowhead(
                 path[place], way / np.hypot(*way), min(4 + 2.4 * width, 2 + radii[k])

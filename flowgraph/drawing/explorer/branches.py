@@ -128,15 +128,22 @@ class _Encoder:
         return [_item(mark.key), path_number, _COLORS[stroke], mark.width, _COLORS.get(fill)]
 
     def _label(self, label: Label) -> list[Any]:
-        """A numeral's width varies, so the runs after one have no x of their own."""
-        runs, centred, follows = [], len(label.text) == 1, False
+        """A numeral's width varies, so the runs after one have no x of their own.
+
+        A numeral by itself keeps to the side of what it names.
+        """
+        runs, align, follows = [], label.lean + 1 if _is_numeral(label) else 0, False
         for run, x, y, size, width in typeset(label.text, label.size):
-            x, y = (label.centre + np.array([x + centred * width / 2, y])).round(1)
+            x, y = (label.centre + np.array([x + align * width / 2, y])).round(1)
             runs.append(
                 [run.text, None if follows else x, -y, round(size, 1), run.italic, run.slot]
             )
             follows |= bool(run.slot)
-        return [_item(label.key), _COLORS[label.color], centred, runs]
+        return [_item(label.key), _COLORS[label.color], ("start", "middle", "end")[align], runs]
+
+
+def _is_numeral(label: Label) -> bool:
+    return len(label.text) == 1 and bool(label.text[0].slot)
 
 
 def _item(key: Key | None) -> str | None:

@@ -12,7 +12,7 @@ from flowgraph.drawing.text import plain
 _STORIES = {
     "Forward": "The network runs on the input, and each node gets its signal.",
     "Linearize": "Each nonlinearity becomes a gain: its slope S′(s) at the signal that it has now.",
-    "Transpose": "Every branch is reversed, and keeps its gain. Inputs and outputs trade places.",
+    "Transpose": "Every branch is reversed. Where signals diverged, errors will be summed.",
     "Backward": "∂E/∂o goes in where the outputs were, and each node gets its propagated error.",
     "Gradient": "Each weight's derivative is the product of its branch's inputs in both networks.",
 }

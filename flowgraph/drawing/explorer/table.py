@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -58,13 +59,31 @@ class Table(Numerals):
         """A run for many items at once. `read` gives a number or a column of them for each."""
         return Run("", slot=self._add(self._read(read), digits)._replace(offset=offset))
 
-    def tint(self, read: Callable[[Any], np.ndarray], legend: Text, steady: bool) -> dict[str, Any]:
-        """A block to show as colour. A `steady` one has the same scale in every epoch."""
-        values = self._read(read)
-        limits = np.array([[rounded(span(own.ravel()) or 1.0)] for own in values])
-        limits[:] = limits.max() if steady else limits
-        slots = {"slot": self._add(values, 3)._replace(offset="k"), "limit": self._add(limits, 4)}
-        return {"legend": encoded(legend), **slots}
+    def tint(
+        self, read: Callable[[Any], np.ndarray], legend: Text, steady: bool, parts: Any = ()
+    ) -> dict[str, Any]:
+        """A block to show as colour.
+
+        A `steady` one keeps its scale. Any other has one for each epoch and pattern, which lasts
+        through a sequence, so that an error can be seen to fade. If `parts` has columns to split
+        the block at, each part has a scale of its own, for the items of that `level`.
+        """
+        values, steps = self._read(read), min(self.readings.steps, self.frames)
+        stretch = steps if values.ndim == 3 else 1
+        scales = math.prod(values.shape[:-1]) // stretch
+        limits = np.array(
+            [
+                [rounded(span(own) or 1.0) for own in part.reshape(scales, part.size // scales)]
+                for part in np.split(values, parts, axis=-1)
+            ]
+        ).T.repeat(stretch, axis=0)
+        limits[:] = limits.max(axis=0) if steady else limits
+        limit = self._add(limits.reshape(*values.shape[:-1], -1), 4)
+        return {
+            "legend": encoded(legend),
+            "slot": self._add(values, 3)._replace(offset="k"),
+            "limit": limit._replace(offset="level" * bool(parts)),
+        }
 
     def _read(self, read: Callable[[Any], np.ndarray]) -> np.ndarray:
         return np.array([read(epoch) for epoch in self.epochs], float)

@@ -12,22 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from flowgraph.drawing import notation
-from flowgraph.drawing.chapter import Chapter, general_rule
+from flowgraph.drawing.chapter import Chapter
 from flowgraph.drawing.explorer import descent, stages
 from flowgraph.drawing.explorer.descent import Descent
-from flowgraph.drawing.explorer.table import Slot, Table, altered, encoded
-from flowgraph.drawing.notation import DERIVATIVE, EQUALS
+from flowgraph.drawing.explorer.readouts import Readouts
+from flowgraph.drawing.explorer.table import Table, encoded
+from flowgraph.drawing.notation import DERIVATIVE, EQUALS, NEXT
 from flowgraph.drawing.overview import Overview
-from flowgraph.drawing.text import Run, Text, joined, plain, string, symbol
+from flowgraph.drawing.text import Run, Text, string, symbol
 from flowgraph.drawing.unit_view import Discs
 from flowgraph.drawing.views import Viewer
 
 MAX_SHOWN = 25_000
 """Units and links."""
 
-MAX_SLOPES = 6  # of one unit that are written out
-_NEXT, _SIGMA = Run(",   "), Run("Σ ")
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
 Read = Callable[[Descent], np.ndarray]
@@ -43,12 +41,10 @@ class Picture:
                 f"{size:,}: use fold or around, or use draw_backprop, which has a matrix view"
             )
         self._levels = [Discs.arranged(outer, viewer.pos)]
-        self._opens = bool(outer.groups) and outer.sizes.sum() + outer.counts.sum() <= MAX_SHOWN
+        self._opens = bool(outer.groups and outer.sizes.sum() + outer.counts.sum() <= MAX_SHOWN)
         if self._opens:
             self._levels.insert(0, _within(self._levels[0], outer.unfolded()))
         self._overviews = [level.overview for level in self._levels]
-        inner = self._overviews[0]
-        self.single_links = inner.links[~np.isin(inner.ends, list(inner.groups)).any(axis=1)]
         circles = sum(len(overview.units) for overview in self._overviews)
         lines = sum(len(overview.links) for overview in self._overviews)
         self.numbers = 6 * lines + circles, 9 * circles + lines + 4 * len(whole.outputs) + 1
@@ -62,31 +58,38 @@ class Picture:
     def data(self, chapter: Chapter, table: Table) -> dict[str, Any]:
         whole, outer, held = self.whole, self._overviews[-1], table.held
         y, s = symbol("y"), symbol("s", bar=True)
-        signal = table.tint(self._circles(lambda e: e.table("signal", whole.units, held)), y, True)
-        error = table.tint(self._circles(lambda e: e.table("error", whole.sums, held)), s, False)
+        inner = self._overviews[0]
+
+        def circles(read: Read, legend: Text, steady: bool) -> dict[str, Any]:
+            return table.tint(self._circles(read), legend, steady, [len(inner.units)] * self._opens)
+
+        def lines(read: Read, legend: Text, steady: bool) -> dict[str, Any]:
+            return table.tint(self._lines(read), legend, steady, [len(inner.links)] * self._opens)
+
+        signal = circles(lambda e: e.table("signal", whole.units, held), y, True)
+        error = circles(lambda e: e.table("error", whole.sums, held), s, False)
         slope = table.tint(lambda e: self._slopes(e, held), (*symbol("S"), Run("′")), True)
         slope["sectors"] = True
-        w = table.tint(self._lines(lambda e: whole.gains(e.weights)), symbol("w"), True)
-        derivative = table.tint(self._lines(lambda e: self._products(e, held)), DERIVATIVE, False)
-        change = self._lines(lambda e: whole.gains(e.updated) - whole.gains(e.weights))
-        tints = [(signal, w), (None, w), (slope, w), (slope, w), (error, w), (error, derivative)]
-        tints.append((None, table.tint(change, descent.CHANGE, False)))
-
-        readouts = _Readouts(self, chapter, table, Run("", slot=w["slot"]), derivative["slot"])
-        means = (Run("", slot=tint["slot"]) for tint in (signal, error))
-        group = (
-            Run("The means of its units: "),
-            *y,
-            EQUALS,
-            next(means),
-            _NEXT,
-            *s,
-            EQUALS,
-            *means,
+        w = lines(lambda e: whole.gains(e.weights), symbol("w"), True)
+        derivative = lines(lambda e: self._products(e, held), DERIVATIVE, False)
+        change = lines(
+            lambda e: whole.gains(e.updated) - whole.gains(e.weights), descent.CHANGE, False
         )
+        tints = [(signal, w), (None, w), (slope, w), (slope, w), (error, w), (error, derivative)]
+        tints.append((None, change))
+
+        gain, product, mean, mean_error = (
+            Run("", slot=tint["slot"]) for tint in (w, derivative, signal, error)
+        )
+        total = table.block(self._lines(lambda e: e.totals(*whole.factors) * self._known), "k")
+        single = inner.links[~np.isin(inner.ends, list(inner.groups)).any(axis=1)]
+        readouts = Readouts(whole, single, chapter, table, [gain, product, total])
+        group = (Run("The means of its units: "), *y, EQUALS, mean, NEXT, *s, EQUALS, mean_error)
         nodes, links = self._records(readouts, encoded(group))
         at, reach = self._levels[-1].at * (1, -1), self._levels[-1].radii[:, None] + 22
-        corners = np.vstack([at - reach, at + reach, at.mean(axis=0)])
+        corners = np.vstack(
+            [at - reach, at + reach, self._levels[-1].paths().reshape(-1, 2) * (1, -1)]
+        )
         notes = [*table.readings.notes(), outer.size()]
         if outer.groups:
             notes.append(
@@ -94,7 +97,9 @@ class Picture:
             )
         if whole.lags.any():
             notes.append("A link with a delay is dashed, where single links can be seen.")
-        if max(map(len, self._functions), default=0) > 1:
+        if any(
+            len(own) > 1 and not grouped for own, grouped in zip(self._functions, self._grouped)
+        ):
             notes.append("A unit with several nonlinearities shows each slope in a sector.")
         return stages.data(table, [{"nodes": a, "links": b} for a, b in tints]) | {
             "view": "units",
@@ -103,7 +108,8 @@ class Picture:
             "links": links,
             "templates": readouts.templates,
             "columns": readouts.columns,
-            "opens": bool(self._opens),
+            "folded": bool(outer.groups),
+            "opens": self._opens,
             "notes": notes,
         }
 
@@ -120,12 +126,9 @@ class Picture:
         y, s = epoch.table("signal", taps, frames), epoch.table("error", sinks, frames)
         return y * s * self._known
 
-    def totals(self, epoch: Descent) -> np.ndarray:
-        """y·s̄ for each line, summed over all the frames."""
-        return self._lines(lambda e: e.totals(*self.whole.factors) * self._known)(epoch)
-
     @cached_property
     def _known(self) -> np.ndarray:
+        """1 for each link that has a constant gain, and NaN for any other."""
         return np.where(self.diagram.weighted[self.whole.edges], 1, np.nan)
 
     @cached_property
@@ -151,7 +154,7 @@ class Picture:
             columns.append(slopes.mean(axis=1, keepdims=True) if grouped and edges else slopes)
         return np.hstack(columns)
 
-    def _records(self, readouts: _Readouts, group: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _records(self, readouts: Readouts, group: list[Any]) -> tuple[list[Any], list[Any]]:
         """What the page knows of each circle and line. What the inner level has is not repeated."""
         nodes: list[Any] = []
         links: list[Any] = []
@@ -164,6 +167,7 @@ class Picture:
                 edges, grouped = self._functions[first + k], k in overview.groups
                 count = min(1, len(edges)) if grouped else len(edges)
                 node = {"k": first + k, "x": x, "y": -y, "r": radius, "slopes": [slopes, count]}
+                node["level"] = int(repeats)
                 node["label"] = string(overview.short_name(k))
                 node["ports"] = [-1] * (k in overview.inputs) + [1] * (k in overview.outputs)
                 slopes += count
@@ -180,7 +184,12 @@ class Picture:
                 if (circle := int(overview.circle_of[unit])) in overview.groups:
                     nodes[k]["group"] = first + circle
             for k, (ends, bow) in enumerate(zip(overview.ends.tolist(), level.bows.round(1))):
-                line = {"k": len(links), "ends": places[ends].tolist(), "bow": bow}
+                line = {
+                    "k": len(links),
+                    "ends": places[ends].tolist(),
+                    "bow": bow,
+                    "level": int(repeats),
+                }
                 line |= {"dashed": 1} if overview.delayed[k] else {}
                 name = " → ".join(map(overview.full_name, ends))
                 if not overview.groups.keys().isdisjoint(ends):
@@ -189,109 +198,6 @@ class Picture:
                 else:
                     links.append(None if repeats else line | readouts.link(name, overview.links[k]))
         return nodes, links
-
-
-class _Readouts:
-    """What the page says about a unit or a link. Links that read alike share a template."""
-
-    def __init__(
-        self, picture: Picture, chapter: Chapter, table: Table, gain: Run, product: Slot
-    ) -> None:
-        self._chapter, self._table, self._gain = chapter, table, gain
-        self._whole, self._diagram = whole, _ = picture.whole, picture.diagram
-        shown = picture.single_links
-        taps, sinks, carriers = (
-            np.unique(part[shown]) for part in (*whole.factors, whole.carriers)
-        )
-        self._places = {
-            field: np.searchsorted(distinct, every)
-            for field, distinct, every in zip(
-                "ysw", (taps, sinks, carriers), (*whole.factors, whole.carriers)
-            )
-        }
-        y = table.block(lambda e: e.table("signal", taps, table.held), "y")
-        s = table.block(lambda e: e.table("error", sinks, table.held), "s")
-        derivative, self._total = Run("", slot=product), table.block(picture.totals, "k")
-        self._rule = general_rule(y, altered(s, term=True), derivative)
-        self._step = (
-            table.block(lambda e: e.weights[carriers], "w", descent.DIGITS),
-            table.block(lambda e: np.array([*map(e.total, carriers.tolist())]), "w", 4),
-            table.block(lambda e: e.updated[carriers], "w", descent.DIGITS),
-        )
-        heads = (
-            symbol("w"),
-            symbol("y", "j"),
-            symbol("s", "i", bar=True),
-            DERIVATIVE,
-            plain("total"),
-        )
-        cells = gain, y, s, derivative, self._total
-        self.columns = [
-            {"head": encoded(head), "slot": run.slot} for head, run in zip(heads, cells)
-        ]
-        summed = Run(" here, and "), self._total, Run(f" over {table.readings.extent}")
-        bundle = [
-            (_SIGMA, *symbol("w"), EQUALS, gain),
-            (_SIGMA, *DERIVATIVE, EQUALS, derivative, *summed),
-        ]
-        self.templates = [[*map(encoded, bundle)]]
-        self._kinds: dict[Any, int] = {}
-
-    def link(self, name: str, link: int) -> dict[str, Any]:
-        whole, diagram, wiring = self._whole, self._diagram, self._diagram.wiring
-        edge, carrier, lag = (
-            int(whole.edges[link]),
-            int(whole.carriers[link]),
-            int(whole.lags[link]),
-        )
-        path = whole.taps[link], whole.sinks[link]
-        named, scaled = notation.parameter(diagram, carrier), path != diagram.ends(carrier)
-        kind = diagram.weighted[edge] and (
-            *(named, scaled, wiring.free[carrier] < 0),
-            *(carrier in diagram.ties, carrier in wiring.limits),
-        )
-        if kind not in self._kinds:
-            lines = [plain("This link has no weight of its own.")]
-            if kind:
-                lines = [self._rule, *descent.update(self._table, carrier, *self._step)]
-            if kind and scaled:
-                gain = *symbol("w", "ji"), EQUALS, self._gain, Run(" is a multiple of the weight ")
-                lines.insert(1, (Run("The gain "), *gain, *(named or symbol("w")), Run(".")))
-            self._kinds[kind] = len(self.templates)
-            self.templates.append([*map(encoded, lines)])
-        role = diagram.role(diagram.anchor_of[path[1]])
-        gate = whole.sums[whole.ends[link, 1]] != path[1] and isinstance(role, str)
-        note = [f"into {role}"] * bool(gate) + [f"delay {lag}"] * bool(lag)
-        note += [string(named)] * bool(named)
-        fields = {field: int(places[link]) for field, places in self._places.items()}
-        return fields | {"name": name, "note": ", ".join(note), "template": self._kinds[kind]}
-
-    def unit(self, unit: int, functions: list[int]) -> list[Any]:
-        chapter, table, diagram, whole = self._chapter, self._table, self._diagram, self._whole
-        wiring, node, total = diagram.wiring, whole.units[unit], int(whole.sums[unit])
-
-        def reading(node: int, transposed: bool) -> Text:
-            quantity = "error" if transposed else "signal"
-            return (*chapter.signal(node, transposed), EQUALS, table(quantity, node))
-
-        def worked(node: int, transposed: bool) -> Text:
-            alone = len((wiring.outgoing if transposed else wiring.incoming)[node]) == 1
-            return chapter.balance(node, transposed) if alone else reading(node, transposed)
-
-        lines = []
-        for edge in functions[:MAX_SLOPES]:
-            u, v = wiring.sources[edge], wiring.targets[edge]
-            slope = chapter.gain(edge, notation.Panel(linear=True))
-            lines.append(joined([reading(u, False), worked(v, False), slope], _NEXT))
-            lines.append(joined([reading(v, True), worked(u, True)], _NEXT))
-        if node not in (wiring.targets[edge] for edge in functions):
-            lines.insert(0, joined([reading(node, False), reading(node, True)], _NEXT))
-        for edge in wiring.incoming[total]:
-            if wiring.sources[edge] in diagram.stubs:
-                bias = notation.weight(diagram, edge, table("weight", edge))
-                summed = Run(table.readings.summed(edge)), *DERIVATIVE, EQUALS, table("total", edge)
-                lines.append((Run("The bias is "), *bias, Run(". "), *summed))
-        return [*map(encoded, lines)]
 
 
 def _pooled(pools: list[Callable[[np.ndarray], np.ndarray]], values: np.ndarray) -> np.ndarray:

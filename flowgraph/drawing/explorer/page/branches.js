@@ -20,8 +20,8 @@ function branchView() {
         add(group, "path", { d: data.paths[path] + end, style, "data-key": key });
       }
     }
-    for (const [key, colour, centred, runs] of scene.labels) {
-      const style = `fill: ${css(colour)}; text-anchor: ${centred ? "middle" : "start"}`;
+    for (const [key, colour, anchor, runs] of scene.labels) {
+      const style = `fill: ${css(colour)}; text-anchor: ${anchor}`;
       const label = add(root, "text", { style, "data-key": key });
       for (const [text, x, y, size, italic, slot] of runs) {
         const run = add(label, "tspan", { x, y, "font-size": size, class: italic ? "italic" : null }, text);

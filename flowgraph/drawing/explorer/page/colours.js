@@ -23,22 +23,25 @@ function readTheme() {
 
 /** A whole number from -SHADES to SHADES, or NaN for an item without a value. */
 function shadeOf(tint, item) {
-  const share = Number(rawNumeral(tint.slot, item)) / Number(rawNumeral(tint.limit));
+  const share = Number(rawNumeral(tint.slot, item)) / Number(rawNumeral(tint.limit, item));
   return Math.round(SHADES * Math.max(-1, Math.min(1, share)));
 }
 
 const colourOf = (shade) => theme.ramp[shade + SHADES] ?? theme.grey;
 const strengthOf = (shade) => (Number.isNaN(shade) ? 0.2 : Math.abs(shade) / SHADES);
 
+/** Groups and bundles have scales of their own. The legend gives those while none is open. */
 function showLegends(section, panel) {
   const legends = section.querySelector(".legends");
+  const folded = data.folded && !state.open.length;
+  const item = { level: Number(folded) };
   legends.replaceChildren();
-  for (const [sign, tint] of [["○", panel.nodes], ["→", panel.links]]) {
+  for (const [sign, pooled, tint] of [["○ ", "mean ", panel.nodes], ["→ ", "Σ ", panel.links]]) {
     if (!tint) continue;
-    const legend = add(legends, "span", {}, `${sign} `);
-    write(legend, [...tint.legend, ": −", { slot: tint.limit }]);
+    const legend = add(legends, "span", {}, folded ? sign + pooled : sign);
+    write(legend, [...tint.legend, ": −", { slot: tint.limit }], item);
     add(legend, "span", { class: "ramp" });
-    write(legend, [{ slot: tint.limit }]);
+    write(legend, [{ slot: tint.limit }], item);
   }
 }
 

@@ -9,7 +9,7 @@ data.stages.forEach((stage, number) => {
   watch(["stage"], () => (radio.checked = state.stage === number));
 });
 
-watch(["stage"], () => {
+watch(["stage", "open"], () => {
   byId("story").replaceChildren();
   write(byId("story"), data.stages[state.stage].story);
   sections[1].classList.toggle("waiting", state.stage === 0);

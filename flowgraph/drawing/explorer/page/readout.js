@@ -83,13 +83,13 @@ function listLinks(title, links, side) {
 function showLinks() {
   byId("links").replaceChildren();
   const node = data.nodes[state.node];
-  if (!node || data.view !== "units") return;
-  const heading = add(byId("links"), "h3", {}, `${node.name} `);
-  const group = node.size ? node.k : node.group;
-  if (data.opens && group !== undefined) {
-    const words = isOpen(group) ? `Close ${data.nodes[group].label}` : "Open";
-    add(heading, "button", {}, words).addEventListener("click", () => toggle(group));
+  const closed = data.opens && node?.size && !isOpen(node.k) ? [node.k] : [];
+  for (const group of [...state.open, ...closed]) {
+    const words = `${isOpen(group) ? "Close" : "Open"} ${data.nodes[group].label}`;
+    add(byId("links"), "button", {}, words).addEventListener("click", () => toggle(group));
   }
+  if (!node || data.view !== "units") return;
+  add(byId("links"), "h3", {}, node.name);
   const links = data.links.filter((link) => link?.ends.includes(node.k) && (node.size || !link.bundle));
   listLinks("in, from", links.filter((link) => link.ends[1] === node.k), 0);
   listLinks("out, to", links.filter((link) => link.ends[0] === node.k), 1);

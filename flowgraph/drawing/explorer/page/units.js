@@ -1,6 +1,6 @@
 // The view of units: circles and lines on a canvas, with more detail as the camera comes closer.
 
-const MOST_HEADS = 700; // on the screen at once
+const MOST_HEADS = 700; // about, on the screen at once
 const QUICK = 400; // lines that can be drawn anew for every move of the camera
 
 const isOpen = (k) => state.open.includes(k);
@@ -64,19 +64,19 @@ function headOf(link, backward) {
 
 /** Lines of one shade make one path, and the strongest go last. */
 function drawLines(pen, panel, links, detailed) {
-  const heads = detailed ? links.map((link) => headOf(link, panel.backward)) : [];
-  const close = detailed && heads.filter(([at]) => onScreen(at)).length <= MOST_HEADS;
+  const zoom = camera.scale / camera.fitting(data.bounds);
+  const close = detailed && links.length / zoom ** 2 <= MOST_HEADS;
   const dashes = detailed && links.length <= QUICK && !(links.length > 30 && links.every((l) => l.dashed));
   const batches = new Map();
-  links.forEach((link, k) => {
+  links.forEach((link) => {
     const shade = shadeOf(panel.links, link);
     if (!batches.has(shade)) batches.set(shade, [new Path2D(), new Path2D(), new Path2D()]);
     const [solid, dashed, tips] = batches.get(shade);
     const path = dashes && link.dashed ? dashed : solid;
     link.curve.forEach((point, n) => path[n ? "lineTo" : "moveTo"](...camera.toScreen(...point)));
-    if (close) addHead(tips, ...heads[k], theme.rem * (0.45 + 0.3 * strengthOf(shade)));
+    if (close) addHead(tips, ...headOf(link, panel.backward), theme.rem * (0.45 + 0.3 * strengthOf(shade)));
   });
-  const thickest = Math.max(0.07, Math.min(0.2, 3 / Math.sqrt(links.length + 1))) * theme.rem;
+  const thickest = Math.max(0.07, Math.min(0.17, 2.6 / Math.sqrt(links.length + 1))) * theme.rem;
   for (const [shade, paths] of [...batches].sort(([a], [b]) => strengthOf(a) - strengthOf(b))) {
     pen.strokeStyle = pen.fillStyle = colourOf(shade);
     pen.lineWidth = thickest * (0.3 + 0.7 * strengthOf(shade));
@@ -92,7 +92,7 @@ function drawLines(pen, panel, links, detailed) {
 function drawCircle(pen, panel, node) {
   const [[x, y], radius, tint] = [camera.toScreen(node.x, node.y), radiusOf(node), panel.nodes];
   const [first, count] = tint?.sectors ? node.slopes : [node.k, tint ? 1 : 0];
-  const shades = Array.from({ length: count }, (_, k) => shadeOf(tint, { k: first + k }));
+  const shades = Array.from({ length: count }, (_, k) => shadeOf(tint, { k: first + k, level: node.level }));
   pen.strokeStyle = pen.fillStyle = theme.ink;
   pen.lineWidth = Math.min(radius / 5, theme.rem / 14) * (node.k === state.node ? 2.5 : 1);
   for (const side of node.ports) {
@@ -234,11 +234,12 @@ function unitView() {
       const node = data.nodes[k];
       const unit = isOpen(k) ? allNodes.find((own) => own.group === k) : node;
       const whole = Math.min(camera.width, camera.height) / (2.6 * node.r);
-      camera.reveal(node.x, node.y, Math.min(whole, theme.rem / unit.r));
+      const close = radiusOf(unit) > 0.7 * theme.rem ? 0 : (1.15 * theme.rem) / unit.r;
+      camera.reveal(node.x, node.y, Math.min(whole, close));
     },
     keyAt(point, event) {
-      const within = (node) => Math.hypot(node.x - point[0], node.y - point[1]) * camera.scale < radiusOf(node) + 1;
-      const under = nodes.filter(within);
+      const pixelsTo = (node) => Math.hypot(node.x - point[0], node.y - point[1]) * camera.scale;
+      const under = nodes.filter((node) => pixelsTo(node) < radiusOf(node) + 1);
       const circle = under.find((node) => !isOpen(node.k));
       if (circle && near.has(circle)) return `node-${circle.k}`;
       const line = nearestLine(lit.map((link) => [`link-${link.k}`, link.curve]), point, event);
