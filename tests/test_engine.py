@@ -113,7 +113,7 @@ def test_updates_reach_both_copies_of_a_large_loops_weights(batch_size):
     for net in trained, stepped:
         for edge in net.free_branches[200::9]:
             net.edges[edge].update(tie="t", weight=0.1)
-    assert fg.compile(trained)._snapshot.ready()[0].store.mirrors
+    assert len(fg.compile(trained)._snapshot.ready()[0].mirrors)
     rule = fg.GradientDescent(0.002)
     fg.train(trained, x, d, optimizer=rule, batch_size=batch_size, shuffle=False, epochs=1)
     for first in range(0, 30, batch_size):
@@ -247,13 +247,13 @@ print(not made)
 
 
 def test_the_backward_schedule_comes_from_transpose(monkeypatch):
-    def without_one_branch(net):
+    def without_branches(net):
         back = fg.Network(transpose(net))
-        back.remove_edge(2, 1)
+        back.clear_edges()
         return back
 
     transpose = transforms.transpose
-    monkeypatch.setattr(transforms, "transpose", without_one_branch)
+    monkeypatch.setattr(transforms, "transpose", without_branches)
     net = oracle.build("x", "y", ("x", "h", 2), ("h", "y", 3))
     assert fg.gradient(net, [[1]], [[0]])["x", "h"] == 0
 

@@ -1,218 +1,249 @@
-"""Turn a stage of nodes into operations. The same code serves both networks."""
+"""Turn the branches into some nodes into operations. The same code serves both networks.
+
+All stages are done at once, on arrays with an entry for each row, branch or operation.
+"""
 
 from __future__ import annotations
 
-import itertools
-from array import array
-from collections.abc import Mapping, Sequence
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from flowgraph.branches import Slope
+import numpy as np
+
+from flowgraph.engine.blocks import find_blocks
+from flowgraph.engine.circuit import IDENTITY, Circuit, Gains, Terms
 from flowgraph.engine.dense import dense
-from flowgraph.engine.kernels import Summand, applied, cleared, elementwise, multiplied, sparse
-from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.numbered import Given
-from flowgraph.engine.operation import Code
-from flowgraph.engine.ordering import Stage
-from flowgraph.engine.store import Store, shared_runs
-from flowgraph.engine.symbols import formula
-from flowgraph.graph.wiring import Wiring
-from flowgraph.nonlinearities import nonlinearity
-from flowgraph.simd.mapping import reference
+from flowgraph.engine.kernels import applied, cleared, elementwise, sparse
+from flowgraph.engine.layout import IMPULSE
+from flowgraph.engine.listing import Listing
+from flowgraph.engine.operation import Op
+from flowgraph.engine.store import Store
+from flowgraph.support.indexing import integers, order, ranges, runs
 
-_IDENTITY = reference(nonlinearity("identity").function)
-_SMALLEST_SEARCHED = 16  # the gains in a stage
 _SHORTEST_FUSED = 8  # rows
+_SHORTEST_PACKED = 16  # gains; fewer lie in order by chance, and are not worth compiling a kernel
 _LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branches than it saves
+_NOWHERE = 1 << 40  # in place of a slot, for a sum that starts at 0
+_SPARSE = [(sparse, packed, gradient) for gradient in (0, 1, 4) for packed in (False, True)]
 
-Incoming = Mapping[int, list[int]] | Sequence[list[int]]
-"""For each node, the edges to be added into it."""
 
-Term = tuple[Summand, tuple[Any, int], int, tuple[int, ...]]
-"""What one branch adds into a node, if not a constant gain: rule, function, source and factors."""
+class Rows(NamedTuple):
+    """Nodes to compute, by turn and then by slot. Those of one turn do not depend on each other."""
+
+    node: np.ndarray
+    turn: np.ndarray
+    slot: np.ndarray  # the node's own
+    write: np.ndarray  # the slot that its sum goes to
+    held: np.ndarray  # the slot with what it is added to, or -1
+
+
+class _Batch(NamedTuple):
+    """Operations of one sort. Each adds into a run of rows."""
+
+    first: np.ndarray
+    count: np.ndarray
+    kernel: Any  # a place in `Emitter._kernels`
+    fields: dict[str, Any]
 
 
 class Emitter:
-    """A growing list of operations, and where they have left each node's sum.
+    """Adds to a listing the operations that sum some gains and terms into rows.
 
-    `store` says where the weights are. `tape` is the network whose signals the graph's symbolic
-    gains refer to, which makes this a backpropagation network. `size` is the slots in a frame.
+    If it `places`, the weights get their positions in the store, and otherwise they have them.
+    With `gradient`, sparse operations take y_j·s̄_i on the way, for the edges that are then
+    `served`. With a `direction` of -1, they take their rows from the last.
     """
 
     def __init__(
-        self, wiring: Wiring, layout: Layout, store: Store, size: int, tape: Wiring | None
+        self,
+        listing: Listing,
+        circuit: Circuit,
+        store: Store,
+        rows: Rows,
+        *,
+        places: bool = False,
+        gradient: bool = False,
+        direction: int = 1,
     ) -> None:
-        self.wiring, self.layout, self.store = wiring, layout, store
-        self.size, self.tape = size, tape
-        self.ops = Code()
-        self.write = list(layout.slot)  # by node: the slot that its sum goes to
-        self.partial: dict[int, int] = {}  # by node: the slot that has its sum so far
-        self.gradient = tape is not None  # whether sparse operations take y_j·s̄_i on the way
-        self.served = array("i")  # the edges for which they do
-        self.direction = 1  # -1 if sparse operations take their rows from the last
-        self.head: int | None = None  # the last sparse operation, if it may run later ones
-        self._tape_inputs = set(tape.inputs if tape else ())
-        self._special = {*wiring.functions, *wiring.delays, *wiring.varying}
-        self._origin = list(map(layout.slot.__getitem__, wiring.sources))  # by edge
-        for edge in wiring.delays:
-            self._origin[edge] = IMPULSE
+        self._listing, self._circuit, self._store, self._rows = listing, circuit, store, rows
+        self._places, self._gradient, self._direction = places, gradient, direction
+        self._row = np.empty(circuit.count, np.int64)
+        self._row[rows.node] = np.arange(len(rows.node))
+        # Rows can share an operation if their `place` counts up.
+        self._place = rows.turn * (2 * circuit.size) + rows.write
+        self._batches: list[_Batch] = []
+        self._kernels: list[tuple[Any, ...]] = [(elementwise, cleared, None)]
+        self.served = integers(())
 
-    def stage(self, nodes: Stage, incoming: Incoming) -> None:
-        wiring, special = self.wiring, self._special
-        gains: dict[int, list[int]] = {}
-        terms: list[tuple[int, int, Term]] = []
-        idle: Stage = []
-        for node in nodes:
-            if not (edges := incoming[node]):
-                idle.append(node)
-            elif node in wiring.products:
-                factors = tuple(self._origin[edge] for edge in edges)
-                terms.append((0, node, (multiplied, _IDENTITY, factors[0], factors[1:])))
-            elif special.isdisjoint(edges):
-                gains[node] = edges
-            else:
-                rank = 0
-                for edge in edges:
-                    if edge not in special or wiring.delays.get(edge):
-                        gains.setdefault(node, []).append(edge)
-                    if edge in special:
-                        terms.append((rank, node, self._term(edge)))
-                        rank += 1
-        if gains:
-            self._gains(gains)
-        if terms:
+    def emit(self, gains: Gains, terms: Terms, part: int = 0) -> None:
+        """Only operations of the same `part` may be fused."""
+        if len(gains.edge):
+            row = self._row[gains.target]
+            by_row = order(row * self._circuit.size + gains.origin)
+            left = self._dense(row[by_row], gains.origin[by_row], gains.edge[by_row])
+            if len(left[0]):
+                self._sparse(*left)
+        if len(terms.rule):
             self._elementwise(terms)
-        if idle:
-            self._gather(idle)
+        self._list(part)
 
-    def fuse(self) -> None:
-        """Let a sparse operation run the last one too, if that only works on its results."""
-        if self.head is None:
-            return
-        head, before, last = self.ops[self.head], self.ops[-2], self.ops[-1]
-        adjacent = self.head + head.body == len(self.ops) - 2
-        if adjacent and (before.target, before.count) == (last.source, last.count):
-            kernel = (*head.kernel, last.kernel)
-            self.ops[self.head] = head._replace(kernel=kernel, body=head.body + 1)
+    def _number(self, kernels: list[Any]) -> int:
+        self._kernels += kernels
+        return len(self._kernels) - len(kernels)
 
-    def _term(self, edge: int) -> Term:
-        wiring, slot = self.wiring, self.layout.slot
-        source = slot[wiring.sources[edge]]
-        if edge in wiring.functions:
-            return applied, reference(wiring.functions[edge].function), source, ()
-        if edge in wiring.delays:
-            return applied, _IDENTITY, source - self.size, ()
-        symbol: Any = wiring.varying[edge] or Given(edge)
-        if self.tape and self.tape.delays and not symbol.time_reversed:
-            raise AssertionError("the tape is read from its last step, so gains must be reversed")
-        if isinstance(symbol, Given):
-            return multiplied, _IDENTITY, source, (self.layout.given[symbol.edge],)
-        function, nodes = formula(symbol)
-        if isinstance(symbol, Slope) and self.tape:
-            # Where the slope follows from the output too, the sum need not be kept.
-            y: Any = symbol.target
-            at_output = getattr(symbol.function, "slope_at_output", None)
-            if at_output and len(self.tape.incoming[y]) == 1 and y not in self._tape_inputs:
-                return multiplied, reference(at_output), source, (slot[y],)
-        rule = reference(function.function) if function else _IDENTITY
-        return multiplied, rule, source, tuple(slot[node] for node in nodes)
+    def _runs(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        place = self._place[rows]
+        return runs(place[1:] - place[:-1] == self._direction)
 
-    def _runs(self, nodes: Stage) -> list[Stage]:
-        """Split nodes, which are in order, into runs whose slots are side by side."""
-        write = self.write
-        if write[nodes[-1]] - write[nodes[0]] == len(nodes) - 1:
-            return [nodes]
-        cuts = [k for k in range(1, len(nodes)) if write[nodes[k]] != write[nodes[k - 1]] + 1]
-        return [nodes[a:b] for a, b in itertools.pairwise([0, *cuts, len(nodes)])]
+    def _dense(self, row: np.ndarray, origin: np.ndarray, edge: np.ndarray) -> tuple[Any, ...]:
+        """Emit the blocks among these gains, and return the rest."""
+        store, place = self._store, self._place
+        if self._places:
+            (able,), column = (origin > IMPULSE).nonzero(), origin
+        elif store.blocks:  # a block must lie within one that has its positions
+            owner = store.owner[edge]
+            (able,), column = owner.nonzero(), owner * (self._circuit.size + 1) + origin
+            able = able[order(row[able] * (int(column.max()) + 1) + column[able])]
+        else:
+            return row, origin, edge
+        joined = np.zeros(len(place), bool)
+        joined[1:] = place[1:] - place[:-1] == 1
+        if (blocks := find_blocks(row[able], column[able], joined)) is None:
+            return row, origin, edge
+        members = able[blocks.members]
+        edges, corners = edge[members], members[blocks.corner]
+        if self._places:
+            store.place_blocks(blocks, edges)
+        first, fields = row[corners], {"source": origin[corners], "depth": blocks.width}
+        fields |= zip(("weight", "row_step", "column_step"), store.steps(blocks, edges))
+        self._batches.append(_Batch(first, blocks.height, self._number([(dense,)]), fields))
+        if self._places:
+            trains = np.logical_or.reduceat(store.free[edges], blocks.corner)
+            shapes = np.array([self._rows.slot[first], blocks.height, *fields.values()]).T[trains]
+            store.trained += [
+                (Op(None, 0, count, -1, source, depth, 0, 0, *weights), slot)
+                for slot, count, source, depth, *weights in shapes.tolist()
+            ]
+        rest = np.ones(len(row), bool)
+        rest[members] = False
+        return row[rest], origin[rest], edge[rest]
 
-    def _emit(self, function: Any, options: tuple[Any, ...], run: Stage, *fields: int) -> None:
-        """Append an operation that adds into a run of nodes. The `fields` start at `source`."""
-        partial, write, addend = self.partial, self.write, -1
-        if not partial.keys().isdisjoint(run):
-            addend = partial.get(run[0], -1)
-            if any(partial.get(node) != slot for slot, node in enumerate(run, addend)):
-                self._gather(run)
-                addend = write[run[0]]
-        kernel = function, addend >= 0, *options
-        self.ops.append(kernel, (write[run[0]], len(run), addend, *fields))
-        for node in run:
-            partial[node] = write[node]
+    def _sparse(self, row: np.ndarray, origin: np.ndarray, edge: np.ndarray) -> None:
+        store, way = self._store, self._direction
+        if way < 0:
+            row, origin, edge = row[::-1], origin[::-1], edge[::-1]
+        starts, lengths = runs(row[1:] == row[:-1])  # of each row, among the gains
+        rows = row[starts]
+        heads, counts = self._runs(rows)  # of each operation, among the rows
+        firsts, sizes = starts[heads], np.add.reduceat(lengths, heads)  # and among the gains
 
-    def _gather(self, nodes: Stage) -> None:
-        """Put each node's sum so far, or 0, in the slot that the node is written to."""
-        partial, write = self.partial, self.write
-        away = [node for node in nodes if partial.get(node) != write[node]]
-        for _, alike in itertools.groupby(away, partial.__contains__):
-            for run in self._runs(list(alike)):
-                self._emit(elementwise, (cleared, None), run)
+        if self._places:
+            store.place(edge)
+        position, kernel = store.position[edge], self._number(_SPARSE)
+        weight, packed, room = position[firsts], True, lengths + 1
+        if not self._places:
+            apart = position - np.arange(len(edge))
+            packed = np.minimum.reduceat(apart, firsts) == np.maximum.reduceat(apart, firsts)
+            packed &= sizes >= _SHORTEST_PACKED
+            weight, spilled = np.where(packed, weight, -1), (~packed).repeat(counts)
+            room += lengths * spilled
+        entries = room.cumsum()
+        table, entries = np.empty(entries[-1], np.int32), entries - room
+        at = ranges(entries + 1, lengths)
+        if not self._places:  # where a row is packed, its sources will overwrite the positions
+            table[at + (lengths * spilled).repeat(lengths)] = position
+        table[entries], table[at] = lengths, origin
 
-    def _elementwise(self, terms: list[tuple[int, int, Term]]) -> None:
+        if self._gradient:
+            takes = np.logical_or.reduceat(store.free[edge], firsts)
+            if store.blocks:
+                takes &= np.maximum.reduceat(store.owner[edge], firsts) == 0
+            kernel = kernel + (takes << 1) * (1 + (sizes >= _LONG_ROW * counts))
+            self.served = edge[takes.repeat(sizes)]
+        first = rows[heads] if way > 0 else rows[heads] - counts + 1
+        start = self._listing.tabled(table)
+        fields = {"source": self._rows.slot[first], "table": entries[heads] + start}
+        fields |= {"extra": way, "weight": weight}
+        self._batches.append(_Batch(first, counts, kernel + packed, fields))
+
+    def _elementwise(self, terms: Terms) -> None:
         """Emit terms, merging those whose targets and operands are all side by side."""
-        terms.sort(key=itemgetter(0))
-        write, expected = self.write, None
-        runs: list[tuple[Stage, Term]] = []
-        for _, node, term in terms:
-            if (write[node], term) == expected:
-                runs[-1][0].append(node)
-            else:
-                runs.append(([node], term))
-            rule, function, source, factors = term
-            moved = factors and tuple([slot + 1 for slot in factors])
-            expected = write[node] + 1, (rule, function, source + 1, moved)
-        for run, (rule, function, source, factors) in runs:
-            if function is _IDENTITY and rule is applied and source == write[run[0]]:
-                # A linear unit, whose output has the slot of its sum.
-                self.partial.update(zip(run, itertools.count(source)))
-                continue
-            (compiled, address), table = function, len(self.ops.table)
-            self.ops.table.extend(factors)
-            self._emit(elementwise, (rule, compiled), run, source, len(factors), table, address)
-            if len(run) >= _SHORTEST_FUSED and (self.tape or not factors):
-                self.fuse()
+        circuit, row = self._circuit, self._row[terms.target]
+        by_row = order(row)
+        row = row[by_row]
+        if np.count_nonzero(again := row[1:] == row[:-1]):
+            # The first term of every row comes first, then the second, and so on.
+            starts, lengths = runs(again)
+            by_rank = order(np.arange(len(row)) - starts.repeat(lengths))
+            by_row, row = by_row[by_rank], row[by_rank]
+        origin, rule, factors = terms.origin[by_row], terms.rule[by_row], terms.factors[by_row]
+        place = self._place[row]
+        follows = (place[1:] - place[:-1] == 1) & (origin[1:] - origin[:-1] == 1)
+        follows &= rule[1:] == rule[:-1]
+        traits = np.array(
+            [
+                (r.depth, r.address, circuit.backward or not r.depth, r[:2] == (applied, IDENTITY))
+                for r in circuit.rules
+            ]
+        ).T
+        depth = traits[0][rule]
+        if len(circuit.factors) and len(pairs := (follows * depth[1:]).nonzero()[0]):
+            counts = depth[pairs]
+            earlier, later = (
+                circuit.factors[ranges(factors[k], counts)] for k in (pairs, pairs + 1)
+            )
+            follows[pairs.repeat(counts)[later - earlier != 1]] = False
 
-    def _gains(self, gains: dict[int, list[int]]) -> None:
-        """Emit the dense blocks among these rows of edges, and then the rest."""
-        runs = self._runs(list(gains))
-        if sum(map(len, gains.values())) >= _SMALLEST_SEARCHED:
-            for run in runs:
-                self._dense(run, gains)
-            rest = [node for node, edges in gains.items() if edges]
-            runs = self._runs(rest) if rest else []
-        for run in runs:
-            self._sparse(run, gains)
+        heads, counts = runs(follows)
+        first, source, rule = row[heads], origin[heads], rule[heads]
+        depth, address, fusable, copies = traits.take(rule, axis=1)
+        fields = {"source": source, "depth": depth, "table": factors[heads], "extra": address}
+        fields["fusable"] = fusable * (counts >= _SHORTEST_FUSED)
+        # A linear unit whose output has the slot of its sum needs no operation.
+        fields["void"] = copies * (source == self._rows.write[first])
+        kernel = self._number([(elementwise, *r[:2]) for r in circuit.rules])
+        self._batches.append(_Batch(first, counts, rule + kernel, fields))
 
-    def _sparse(self, run: Stage, gains: dict[int, list[int]]) -> None:
-        store, origin, table = self.store, self._origin.__getitem__, []
-        start, rows = len(self.ops.table), [*map(gains.__getitem__, run[:: self.direction])]
-        edges = list(itertools.chain.from_iterable(rows))
-        weight = store.packed(edges)
-        for row in rows:
-            table.append(len(row))
-            table += map(origin, row)
-            if weight < 0:
-                table += map(store.position.__getitem__, row)
-        self.ops.table.fromlist(table)
-        gradient = 0
-        if self.gradient and not any(map(store.owner.__getitem__, edges)):
-            gradient = 4 if len(edges) >= _LONG_ROW * len(run) else 1
-            self.served.fromlist(edges)
-        fields = self.layout.slot[run[0]], 0, start, self.direction, weight
-        self._emit(sparse, (weight >= 0, gradient), run, *fields)
-        self.head = len(self.ops) - 1
+    def _list(self, part: int) -> None:
+        """Give each operation what it adds to, and put them all in the listing.
 
-    def _dense(self, run: Stage, gains: dict[int, list[int]]) -> None:
-        """Take out of `gains` the blocks in which neighbouring nodes share a run of sources."""
-        span = self.size + 1
-        rows = [self.store.keyed(gains[node], self._origin, span) for node in run]
-        for first, last, spans in shared_runs(rows):
-            nodes, taken = run[first:last], set[int]()
-            for keys in spans:
-                block = [[row[key] for key in keys] for row in rows[first:last]]
-                weights = self.store.block(block)
-                self._emit(dense, (), nodes, keys[0] % span, len(keys), 0, 0, *weights)
-                # In a loop, the operation may write to other slots than the nodes' own.
-                self.store.note(self.ops[-1], self.layout.slot[nodes[0]], itertools.chain(*block))
-                taken.update(*block)
-            for node in nodes:
-                gains[node] = [edge for edge in gains[node] if edge not in taken]
+        The first into a row adds to what the row holds, and later ones to its own slot. If that is
+        no run of slots, what the rows hold is first gathered in their own. So it is where nothing
+        is added at all.
+        """
+        rows, batches = self._rows, self._batches
+        away = np.where(rows.held < 0, _NOWHERE, rows.held - rows.write)
+        gathered = away != 0
+        if batches:
+            first, count = (np.concatenate([batch[k] for batch in batches]) for k in (0, 1))
+            members, starts = ranges(first, count), count.cumsum() - count
+            places, earliest = np.arange(len(members)), np.full(len(away), len(members))
+            np.minimum.at(earliest, members, places)
+            shifts = away[members] * (earliest[members] == places)
+            shift = np.minimum.reduceat(shifts, starts)
+            even = shift == np.maximum.reduceat(shifts, starts)
+            shift *= even
+            gathered[members[even.repeat(count) & (shifts != 0)]] = False
+        else:
+            first = count = shift = away[:0]
+        if len(loose := gathered.nonzero()[0]):
+            place, apart = self._place[loose], away[loose]
+            heads, counts = runs((place[1:] - place[:-1] == 1) & (apart[1:] == apart[:-1]))
+            batches.insert(0, _Batch(loose[heads], counts, 0, {}))
+            parts = zip((loose[heads], counts, apart[heads]), (first, count, shift))
+            first, count, shift = map(np.concatenate, parts)
+
+        ops, end = self._listing.new(len(first)), 0
+        for batch in batches:
+            start, end = end, end + len(batch.first)
+            ops["kernel"][start:end] = batch.kernel
+            for name, values in batch.fields.items():
+                ops[name][start:end] = values
+        target, adds = rows.write[first], shift != _NOWHERE
+        variants = [(kernel[0], a, *kernel[1:]) for kernel in self._kernels for a in (False, True)]
+        ops["kernel"] = 2 * ops["kernel"] + adds + self._listing.number(variants)
+        ops["target"], ops["count"], ops["addend"] = (
+            target,
+            count,
+            np.where(adds, target + shift, -1),
+        )
+        ops["turn"], ops["part"] = rows.turn[first], part

@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from flowgraph.engine.contraction import Regime
 from flowgraph.engine.loops import Loops
-from flowgraph.engine.ordering import Stage, downstream, levels
+from flowgraph.engine.ordering import Stage, downstream, levels, reached
 from flowgraph.graph.wiring import Wiring
+from flowgraph.support.indexing import integers, marked, order
 
 ALIVE = 0  # 1 in the lanes that hold a pattern, and 0 in the rest
 IMPULSE = 1  # 1 at the first step: a delay's initial value is a gain from here
@@ -56,45 +59,58 @@ _FEW_STATES = 64  # whose matrix costs little
 
 
 class Layout:
-    """Slots and stages for a network. The `kept` nodes are never overwritten."""
+    """Slots and stages for a network. The `kept` nodes are never overwritten.
+
+    A stage is the nodes of one `depth` that are in no loop. `order` has all those, stage by stage
+    and then by slot.
+    """
 
     def __init__(
         self, wiring: Wiring, kept: Collection[int], vector: int, found: Loops, regime: Regime
     ) -> None:
         self._wiring, self.found, self._regime = wiring, found, regime
-        self.slot = [-1] * len(wiring.nodes)
-        self.size = IMPULSE + 1
-        self._kind = [""] * len(wiring.nodes)
-        for edge, function in wiring.functions.items():
-            self._kind[wiring.sources[edge]] = self._kind[wiring.targets[edge]] = function.name
-        for node in wiring.products:
-            self._kind[node] = f"\U0010ffff{self._kind[node]}"  # after all the sums
-        stages, loops = found.levels if regime.unique or not found.members else found.joined
-        stages = [*map(list, stages)]  # they are sorted in place
-        self.loops = {nodes[0]: self._loop(nodes) for level in loops for nodes in level}
-        roots = set(stages[0] if stages else ())  # they depend on nothing within a step
-        self._shares = self._in_place(roots.union(kept))
-        self.overwritten = set(self._shares.values())
+        count, (sources, targets) = len(wiring.nodes), wiring.ends
+        self.slot, self.size = np.full(count, -1), IMPULSE + 1
+        self._kind = kind = np.zeros(count, np.int64)
+        for number, (_, edges) in enumerate(wiring.nonlinear, 1):
+            kind[sources[edges]] = kind[targets[edges]] = number
+        if wiring.products:
+            kind[integers(wiring.products)] += len(wiring.nonlinear) + 1  # after all the sums
+        self.depth, loops = found.levels if regime.unique or not found.members else found.joined
+        self.loops = {nodes[0]: self._loop(nodes) for nodes in loops}
+        looped, entered = marked(count, [*itertools.chain(*loops)]), marked(count, wiring.inputs)
+        roots = (self.depth == 0) > looped  # they depend on nothing within a step
 
-        self.stages: list[Stage | Loop] = []
-        delayed = roots.intersection(wiring.targets[edge] for edge in wiring.delays)
-        delayed.difference_update(wiring.inputs)
-        self._place([*sorted(wiring.biases), *(node for node in wiring.inputs if node in roots)])
-        for stage, looped in zip(stages, loops):
-            self._place(self._grouped(set(stage) - delayed if delayed else stage), vector)
-            self.stages.append(stage)
-            for nodes in looped:
-                self.stages.append(self._place_loop(self.loops[nodes[0]]))
-        if delayed:
+        self.alone = np.bincount(targets, minlength=count) + entered == 1  # one branch is all of it
+        sums, outputs = self._in_place(roots | looped | marked(count, kept), looped)
+        self.overwritten = marked(count, sums)
+        ports = integers([*sorted(wiring.biases), *wiring.inputs])
+        self._place(ports[roots[ports]])
+        delays = wiring.ends[:, integers(wiring.delays)]
+        delayed = (marked(count, delays[1]) & roots) > entered
+        self._place_stages((self.slot < 0) > (looped | delayed | marked(count, outputs)), vector)
+        self.slot[outputs] = self.slot[sums]
+        if wiring.delays and delayed.any():
             self.reserve(-self.size % vector)
-            self._place_delayed(delayed)
-        for stage in stages:
-            stage.sort(key=self.slot.__getitem__)
+            self._place_delayed(delayed, *delays)
+        (plain,) = (~looped).nonzero()
+        self.order = plain[order((self.depth * self.size + self.slot)[plain])]
+
         self.given = {edge: self.reserve(1) for edge in wiring.varying}
         # The loops take turns in one room outside the frames. A frame has only its address.
         self.address = self.reserve(2) if self.loops else 0
         self.room = max(map(_room, self.loops.values()), default=0)
         self.starts = self._starts() if self.loops else []
+
+    @cached_property
+    def stages(self) -> list[Stage | Loop]:
+        """The stages and the loops, in an order in which they can be computed."""
+        depth = self.depth.tolist()
+        stages = [
+            list(nodes) for _, nodes in itertools.groupby(self.order.tolist(), depth.__getitem__)
+        ]
+        every: list[Stage | Loop] = [*stages, *self.loops.values()]
+        return sorted(every, key=lambda s: depth[(s.nodes if isinstance(s, Loop) else s)[0]])
 
     def _starts(self) -> list[int]:
         """The slots that take a state's starts. A unit outside the loops forgets its own."""
@@ -108,57 +124,50 @@ class Layout:
         self.size += count
         return self.size - count
 
-    def _in_place(self, kept: set[int]) -> dict[int, int]:
-        """The outputs y that can overwrite their sums s, since nothing reads s again."""
-        wiring, looped = self._wiring, {n for loop in self.loops.values() for n in loop.nodes}
-        sources, targets, incoming = wiring.sources, wiring.targets, wiring.incoming
-        fan_out = [0] * len(wiring.nodes)
-        for source in sources:
-            fan_out[source] += 1
-        # s must not be a y itself, which the slope of an earlier branch needs.
-        read_again, entered = kept | looped, looped.union(wiring.inputs)
-        read_again.update(map(targets.__getitem__, wiring.functions))
-        shares = {}
-        for edge, function in wiring.functions.items():
-            s, y = sources[edge], targets[edge]
-            alone = fan_out[s] == 1 and len(incoming[y]) == 1 and y not in entered
-            if alone and s not in read_again and getattr(function, "slope_at_output", None):
-                shares[y] = s
-        return shares
+    def _in_place(self, kept: np.ndarray, looped: np.ndarray) -> np.ndarray:
+        """The sums s that nothing reads again, and the outputs y that can overwrite them."""
+        wiring = self._wiring
+        ends = [
+            (wiring.ends[:, edges], getattr(function, "slope_at_output", None))
+            for function, edges in wiring.nonlinear
+        ]
+        spare = (np.bincount(wiring.ends[0], minlength=len(kept)) == 1) > kept
+        for (_, outputs), _ in ends:
+            spare[outputs] = False  # the slope of an earlier branch needs it
+        pairs = np.concatenate([wiring.ends[:, :0], *(pair for pair, able in ends if able)], axis=1)
+        return pairs.compress(spare[pairs[0]] & (self.alone > looped)[pairs[1]], axis=1)
 
-    def _grouped(self, nodes: Iterable[int]) -> Stage:
-        """Put alike nodes side by side, so that one operation covers many."""
-        stage = sorted(nodes)
-        stage.sort(key=self._kind.__getitem__)
-        return stage
+    def _place(self, nodes: np.ndarray | Stage) -> None:
+        self.slot[nodes] = np.arange(self.reserve(len(nodes)), self.size)
 
-    def _place(self, nodes: list[int], vector: int = 1) -> None:
-        """With one lane, a wide stage is fastest in whole, aligned vectors of its own."""
-        slot, shares, fresh = self.slot, self._shares, []
-        for node in nodes:
-            if node in shares:
-                slot[node] = slot[shares[node]]
-            elif slot[node] < 0:
-                fresh.append(node)
-        if not fresh:
-            return
-        step = vector if len(fresh) >= 4 else 1
-        size = self.size + -self.size % step
-        for place, node in enumerate(fresh, size):
-            slot[node] = place
-        self.size = size + len(fresh) + -len(fresh) % step
+    def _place_stages(self, fresh: np.ndarray, vector: int) -> None:
+        """Put alike nodes side by side, so that one operation covers many, and loops in between.
 
-    def _place_delayed(self, delayed: set[int]) -> None:
+        With one lane, a wide stage is fastest in whole, aligned vectors of its own.
+        """
+        (nodes,) = fresh.nonzero()
+        kinds = 2 * len(self._wiring.nonlinear) + 2
+        nodes = nodes[order((self.depth * kinds + self._kind)[nodes])]
+        widths, shifts, placed = np.bincount(self.depth[nodes]), [], 0
+        loops = [(self.depth[first], loop) for first, loop in reversed(self.loops.items())]
+        for depth, width in enumerate(widths.tolist()):
+            while loops and loops[-1][0] < depth:
+                self._place_loop(loops.pop()[1])
+            step = vector if width >= 4 else 1
+            self.size += -self.size % step
+            shifts.append(self.size - placed)
+            self.size += width + -width % step
+            placed += width
+        for _, loop in reversed(loops):
+            self._place_loop(loop)
+        self.slot[nodes] = integers(shifts).repeat(widths) + np.arange(placed)
+
+    def _place_delayed(self, delayed: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> None:
         """Order the ends of delays like their sources, so that they are copied in runs."""
-        after = defaultdict(list)
-        for edge in self._wiring.delays:
-            after[self._wiring.sources[edge]].append(self._wiring.targets[edge])
-        queue = sorted((node for node in after if node not in delayed), key=self.slot.__getitem__)
-        for source in queue:
-            waiting = [node for node in after.get(source, ()) if self.slot[node] < 0]
-            self._place(waiting)
-            queue += waiting
-        self._place(sorted(delayed))
+        (seeds,) = (marked(len(delayed), sources) > delayed).nonzero()
+        seeds, links = seeds[order(self.slot[seeds])], delayed[targets]
+        self._place(reached(len(delayed), sources[links], targets[links], seeds)[len(seeds) :])
+        self._place((self.slot < 0).nonzero()[0])
 
     def _loop(self, nodes: list[int]) -> Loop:
         found, regime, before = self.found, self._regime, self._wiring.before
@@ -171,8 +180,11 @@ class Layout:
         rest = sorted(set(nodes) - states)
         number = {node: k for k, node in enumerate(rest)}
         links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
-        stages, _ = levels(len(rest), [u for u, _ in links], [v for _, v in links])
-        first, *others = self._swept(sorted(states), [sorted(rest[k] for k in s) for s in stages])
+        depths = levels(len(rest), *np.array(links, np.int64).reshape(-1, 2).T).depth.tolist()
+        stages: list[Stage] = [[] for _ in range(max(depths, default=-1) + 1)]
+        for node, depth in zip(rest, depths):
+            stages[depth].append(node)
+        first, *others = self._swept(sorted(states), stages)
         kind = found.linear(nodes), regime.unique or found.direct(nodes), implicit
         return Loop(nodes, first, others, self._blocks(first, others), *kind)
 
@@ -208,12 +220,10 @@ class Layout:
             for k, first in enumerate(range(0, len(states), size))
         ]
 
-    def _place_loop(self, loop: Loop) -> Loop:
-        for stage in loop.states, *loop.stages:
-            self._place(stage)
+    def _place_loop(self, loop: Loop) -> None:
+        self._place([*itertools.chain(loop.states, *loop.stages)])
         loop.drive = self.reserve(len(loop.nodes))
         loop.scratch = self.reserve(REPORT_SLOTS + SCRATCH_PER_STATE * len(loop.states))
-        return loop
 
 
 def _room(loop: Loop) -> int:

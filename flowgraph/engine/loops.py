@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 
+import numpy as np
+
 from flowgraph.engine.contraction import Bounds, Regime, slopes
 from flowgraph.engine.ordering import Levels, levels
 from flowgraph.graph.wiring import Gains, Wiring, components, is_loop, reachable
@@ -20,7 +22,7 @@ class Loops:
     def __init__(self, wiring: Wiring) -> None:
         self._wiring, self._ports = wiring, {*wiring.inputs, *wiring.outputs}
         self.levels = levels(len(wiring.nodes), *wiring.instantaneous)
-        self.members = [nodes for level in self.levels[1] for nodes in level]
+        self.members = self.levels.loops
 
     @cached_property
     def signals(self) -> set[int]:
@@ -112,10 +114,5 @@ class Loops:
         feeding -= reachable(waited, wiring.sources, instant)
         onward = [[e for e in edges if wiring.targets[e] in feeding] for edges in wiring.outgoing]
         moving = reachable(feeding.intersection(self.lagging), wiring.targets, onward)
-        back = self.edges(moving)
-        sources, targets = wiring.instantaneous
-        return levels(
-            len(wiring.nodes),
-            [*sources, *(wiring.targets[edge] for edge in back)],
-            [*targets, *(wiring.sources[edge] for edge in back)],
-        )
+        back = wiring.ends[::-1, self.edges(moving)]
+        return levels(len(wiring.nodes), *np.hstack([wiring.instantaneous, back]))

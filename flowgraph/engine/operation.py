@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from struct import Struct
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
 from flowgraph.simd.jit import Target, Traced, address, called_back, takes
@@ -49,6 +50,14 @@ class Code:
         """Add an operation. The fields after those given are 0."""
         number = self._kernels.setdefault(kernel, len(self._kernels))
         self._records.frombytes(_PACKERS[len(fields)](number, *fields))
+
+    def extend(self, kernels: Sequence[Any], records: np.ndarray) -> None:
+        """Add operations from a row of fields each, whose first is a place in `kernels`."""
+        places = records[:, 0].tolist()
+        known, first = self._kernels, len(self._records)
+        numbers = {k: known.setdefault(kernels[k], len(known)) for k in dict.fromkeys(places)}
+        self._records.frombytes(records.tobytes())
+        self._records[first::FIELDS] = array("q", map(numbers.__getitem__, places))
 
     def __len__(self) -> int:
         return len(self._records) // FIELDS

@@ -3,56 +3,64 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
 
 from flowgraph.graph.wiring import components, is_loop
 
 Stage = list[int]
 """Nodes that do not depend on each other."""
 
-Levels = tuple[list[Stage], list[list[list[int]]]]
-"""By depth: the nodes that are on no cycle, and the strongly connected sets of the rest."""
-
 _SIFTINGS = 3
 
 
-def levels(count: int, sources: list[int], targets: list[int]) -> Levels:
-    after: list[list[int]] = [[] for _ in range(count)]
-    waiting = [0] * count
-    for u, v in zip(sources, targets):
-        after[u].append(v)
-        waiting[v] += 1
-    stages: list[Stage] = []
-    stage = [node for node in range(count) if not waiting[node]]
-    while stage:
-        stages.append(stage)
-        stage = []
-        for u in stages[-1]:
-            for v in after[u]:
-                waiting[v] -= 1
-                if not waiting[v]:
-                    stage.append(v)
-    if not any(waiting):
-        return stages, [[]] * len(stages)
+class Levels(NamedTuple):
+    """A graph's nodes by depth. Those of a loop count as one."""
 
-    # Some nodes are on a cycle, or behind one.
-    cycles: list[list[list[int]]] = [[] for _ in stages]
-    depth = {node: level for level, stage in enumerate(stages) for node in stage}
-    before: dict[int, list[int]] = {node: [] for node in range(count) if waiting[node]}
-    for u, v in zip(sources, targets):
-        if v in before:
-            before[v].append(u)
-    for part in components({v: [u for u in before[v] if u in before] for v in before}):
-        level = 1 + max(depth.get(u, -1) for v in part for u in before[v])
-        if level == len(stages):
-            stages.append([])
-            cycles.append([])
-        if is_loop(part, before):
-            cycles[level].append(part)
-        else:
-            stages[level] += part
-        depth |= dict.fromkeys(part, level)
-    return stages, cycles
+    depth: np.ndarray  # by node: the most links on a path into it
+    loops: list[list[int]]  # the strongly connected sets with a cycle, the shallowest first
+
+
+@functools.cache
+def _spread() -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+    """LLVM takes long to load, so it waits for the first plan."""
+    from flowgraph.engine.spreading import spread
+
+    return spread
+
+
+def reached(count: int, sources: np.ndarray, targets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """The `seeds`, which are distinct, and then all that the links lead to, the nearest first."""
+    return _spread()(sources, targets, 1, seeds, count)[0]
+
+
+def _depths(count: int, sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The depth of each node, and whether all have one. It is -1 on a cycle and behind one."""
+    waiting = np.bincount(targets, minlength=count)
+    entered, depth = _spread()(sources, targets, waiting, (waiting == 0).nonzero()[0], count)
+    return depth, len(entered) == count
+
+
+def levels(count: int, sources: np.ndarray, targets: np.ndarray) -> Levels:
+    depth, acyclic = _depths(count, sources, targets)
+    if acyclic:
+        return Levels(depth, [])
+    core = (depth < 0) & (_depths(count, targets, sources)[0] < 0)  # between cycles, or on one
+    inner = core[sources] & core[targets]
+    before: dict[int, list[int]] = {node: [] for node in core.nonzero()[0].tolist()}
+    for u, v in zip(sources[inner].tolist(), targets[inner].tolist()):
+        before[v].append(u)
+    loops, first = [part for part in components(before) if is_loop(part, before)], np.arange(count)
+    for nodes in loops:
+        first[nodes] = nodes[0]
+    sources, targets = first[sources], first[targets]
+    between = sources != targets
+    depth = _depths(count, sources[between], targets[between])[0][first]
+    return Levels(depth, sorted(loops, key=lambda nodes: depth[nodes[0]]))
 
 
 def downstream(count: int, links: set[tuple[int, int]]) -> list[float]:

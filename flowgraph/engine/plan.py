@@ -11,17 +11,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from flowgraph import transforms
 from flowgraph.engine import dense, driver, kernels, scoring
+from flowgraph.engine.circuit import Circuit
 from flowgraph.engine.contraction import Regime
 from flowgraph.engine.layout import IMPULSE, Layout
 from flowgraph.engine.loops import Loops
-from flowgraph.engine.numbered import Draft, numbered, read_numbered
 from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.schedule import Schedule, Scheduler
+from flowgraph.engine.specimen import Specimens
 from flowgraph.engine.store import Store
-from flowgraph.graph.wiring import Wiring, reachable, uncollected
+from flowgraph.graph.wiring import Wiring, uncollected
 from flowgraph.simd import jit
+from flowgraph.support.indexing import integers, marked, order
 
 _WINDOW_BYTES = 1 << 17
 _MOST_ROOM = 1 << 14  # slots; a wide tile would push more out of the cache
@@ -58,17 +59,19 @@ class Plan:
         self.wiring, self.bits, self.settling, self.outputs = wiring, bits, settling, outputs
         self._dtype = np.dtype(f"float{bits}")
         self.vector = jit.VECTOR_BITS // bits
-        self.layout = Layout(wiring, {*outputs, *kept}, self.vector, loops, regime)
-        self.store = Store(wiring, self.vector)
-        self.forward = Scheduler(wiring, self.layout, self.store, self._whole(0), settling).schedule
-        self.position = np.frombuffer(self.store.position, np.int64)
+        self.layout = Layout(wiring, [*outputs, *kept], self.vector, loops, regime)
+        self.store = Store(wiring.free >= 0, self.vector)
+        self._specimens = specimens = Specimens(wiring, outputs, self.layout.alone)
+        circuit = Circuit(specimens, specimens.network, self.layout, self._whole(0))
+        self.forward = Scheduler(wiring, circuit, self.layout, self.store, settling).schedule
+        self.position = self.store.position
         self.length = (self.store.size // self.vector + 2) * self.vector
         # Roughly the multiply-adds for one row of data.
         self.work = len(wiring.sources) + 12 * len(wiring.functions) + len(wiring.nodes)
         self.work *= 30 if self.layout.loops else 1
         # A large sparse loop fetches its states again and again, best from the nearest cache.
         large = any(len(loop.states) >= 192 for loop in self.layout.loops.values())
-        self.widest = self.vector * (2 if large and not any(self.store.owner) else 4)  # lanes
+        self.widest = self.vector * (2 if large and not self.store.blocks else 4)  # lanes
         if self.layout.room > _MOST_ROOM:
             self.widest = self.vector
         self._backward: dict[Want, Schedule] = {}
@@ -83,28 +86,27 @@ class Plan:
         # A single lane reads blocks by vectors. Only a small array is not worth aligning.
         weights = (aligned if self.length > 256 else np.zeros)(self.length, self._dtype)
         weights[self.position] = gains  # edges that need no weight land on the spare last entry
-        if self.store.mirrors:
-            weights[self.mirrors[:, 0]] = weights[self.mirrors[:, 1]]
+        if len(self.store.mirrored):
+            weights[self.store.copies] = gains[self.store.mirrored]
         return weights
 
     @cached_property
     def mirrors(self) -> np.ndarray:
         """For each weight that is kept twice, the position of the copy and of the original."""
-        pairs = [(copy, self.store.position[edge]) for edge, copy in self.store.mirrors.items()]
-        return np.array(pairs, int).reshape(-1, 2)
+        return np.column_stack([self.store.copies, self.position[self.store.mirrored]])
 
     def slots(self, nodes: Sequence[int]) -> np.ndarray:
         """The list that makes the driver observe these nodes."""
-        return np.array([len(nodes), *map(self.layout.slot.__getitem__, nodes)], np.int64)
+        return np.concatenate(([len(nodes)], self.layout.slot[integers(nodes)]))
 
     def keeps(self, nodes: Sequence[int]) -> bool:
         """Whether the signals of these nodes outlive a step."""
-        return self.layout.overwritten.isdisjoint(nodes)
+        return not np.count_nonzero(self.layout.overwritten[integers(nodes)])
 
     @cached_property
     def blocked(self) -> bool:
         """Whether every free weight is in a dense block."""
-        return bool(np.array(self.store.owner)[self.wiring.trained[0]].all())
+        return bool(self.store.owner[self.wiring.trained[0]].all())
 
     @cached_property
     def output_slots(self) -> np.ndarray:
@@ -121,42 +123,35 @@ class Plan:
     def backward(self, want: Want) -> Schedule:
         """The part of the backpropagation network that is needed."""
         if want not in self._backward:
-            back, store, _ = self._transposed
-            wanted = np.array(self.wiring.targets, int)[self.wiring.trained[0]].tolist()
-            more = {"inputs": back.outputs, "nodes": range(len(back.nodes))}.get(want, ())
-            wanted = [] if want == "cost" else [*wanted, *more]
-            size = self._whole(2 * len(self.outputs))
-            needed = reachable(set(wanted), back.sources, back.incoming)
+            wiring, count = self.wiring, len(self.wiring.nodes)
+            wanted = marked(count, {"inputs": wiring.inputs, "nodes": range(count)}.get(want, ()))
+            if want != "cost":
+                wanted[wiring.ends[1][self.store.free]] = True
+            size, back = self._whole(2 * len(self.outputs)), self._specimens.backward
+            circuit = Circuit(self._specimens, back, self.layout, size, wanted)
             self._backward[want] = Scheduler(
-                back, self.layout, store, size, self.settling, self.wiring, needed
+                wiring, circuit, self.layout, self.store.backward(), self.settling
             ).schedule
         return self._backward[want]
 
     def gradients(self, back: Schedule) -> tuple[list[Op], bytes]:
         """The operations and table that take y_j·s̄_i for the gains that `back` does not serve."""
-        wiring, slot = self.wiring, np.array(self.layout.slot, int)
+        wiring, slot = self.wiring, self.layout.slot
         frames = {"extra": self.forward.size, "addend": back.size}
         ops = [
             op._replace(kernel=(dense.dense_gradient,), target=first, **frames)
             for op, first in self.store.trained
         ]
-        left = (wiring.free >= 0) & (np.array(self.store.owner) == 0)
-        left[self._transposed[2][np.asarray(back.served, int)]] = False
-        sources = slot[wiring.sources]
-        sources[list(wiring.delays)] = IMPULSE
-        table = np.column_stack([sources, slot[wiring.targets], self.position])[left]
-        if len(table):
-            table = table[table[:, 1].argsort(kind="stable")]  # read the errors in order
-            ops.append(Op((kernels.sparse_gradient,), count=len(table), **frames))
-        return ops, table.astype(np.int32).tobytes()
-
-    @cached_property
-    def _transposed(self) -> tuple[Wiring, Store, np.ndarray]:
-        back, labels = read_numbered(
-            transforms.transpose(transforms.linearize(numbered(self.wiring, self.outputs, Draft)))
-        )
-        edges = labels.constant.astype(int)
-        return back, self.store.by_label(edges), edges
+        left = self.store.free > self.store.owner
+        left[back.served] = False
+        if not len(edges := left.nonzero()[0]):
+            return ops, b""
+        edges = edges[order(slot[wiring.ends[1][edges]])]  # read the errors in order
+        table = np.empty((len(edges), 3), np.int32)
+        table[:, :2], table[:, 2] = slot[wiring.ends.take(edges, axis=1)].T, self.position[edges]
+        if wiring.delays:
+            table[marked(len(left), wiring.delays)[edges], 0] = IMPULSE
+        return [*ops, Op((kernels.sparse_gradient,), count=len(edges), **frames)], table.tobytes()
 
 
 class Linked:

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import itertools
 import struct
-from array import array
-from collections.abc import Collection
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
-from flowgraph.engine.emitter import Emitter
+import numpy as np
+
+from flowgraph.engine.circuit import Circuit, Gains, Terms
+from flowgraph.engine.emitter import Emitter, Rows
 from flowgraph.engine.implicit import Role
 from flowgraph.engine.kernels import advance
-from flowgraph.engine.layout import REPORT_SLOTS, Layout, Loop
+from flowgraph.engine.layout import IMPULSE, REPORT_SLOTS, Layout, Loop
+from flowgraph.engine.listing import Listing
 from flowgraph.engine.operation import Code, Op
+from flowgraph.engine.ordering import Stage
 from flowgraph.engine.settle import settle
-from flowgraph.engine.store import Filled, Store
+from flowgraph.engine.store import Store
 from flowgraph.graph.wiring import Wiring
+from flowgraph.support.indexing import integers, marked
 
 # With this many blocks, few gains lie within one, so its states may as well advance one by one.
 _MANY_BLOCKS = 6
+
+_Branches = TypeVar("_Branches", Gains, Terms)
 
 
 class Schedule(NamedTuple):
@@ -28,119 +35,196 @@ class Schedule(NamedTuple):
     size: int  # slots in a frame
     ports: list[int]  # the slots that take the inputs
     carried: int  # how many slots, from the first, the next step may read
-    served: array[int]  # the edges whose y_j·s̄_i is taken on the way
+    served: np.ndarray  # the edges whose y_j·s̄_i is taken on the way
 
 
-class Scheduler(Emitter):
-    """Makes the `schedule` for the `needed` nodes of a graph."""
+class _Visits:
+    """Stages of nodes, each with its turn."""
+
+    def __init__(self) -> None:
+        self.nodes: list[int] = []
+        self.turns: list[int] = []
+
+    def add(self, stage: Stage, turn: int) -> None:
+        self.nodes += stage
+        self.turns += [turn] * len(stage)
+
+
+class Scheduler:
+    """Makes the `schedule` of a circuit.
+
+    A loop's nodes are computed three times over. What enters them from outside is summed once, in
+    their drives. Then `settle` has two bodies to repeat: a sweep of all the states together, and
+    one that advances them block by block.
+    """
 
     def __init__(
         self,
         wiring: Wiring,
+        circuit: Circuit,
         layout: Layout,
         store: Store,
-        size: int,
         settling: tuple[float, int],
-        tape: Wiring | None = None,
-        needed: Collection[int] | None = None,
     ) -> None:
-        super().__init__(wiring, layout, store, size, tape)
-        self.partial |= {node: layout.slot[node] for node in (*wiring.inputs, *wiring.biases)}
+        self._wiring, self._circuit, self._layout, self._store = wiring, circuit, layout, store
+        self._settling, self._listing = settling, Listing(circuit.factors)
+        needed, slot, back = circuit.needed, layout.slot, circuit.backward
+        self._turn = layout.depth.max(initial=0) - layout.depth if back else layout.depth
+        self._write = slot.copy() if layout.loops else slot
         for loop in layout.loops.values():
-            self.partial |= {n: slot for n, slot in self._drives(loop).items() if n in self.partial}
-        self._inputs = set(wiring.inputs)
-        ports = [self.partial[node] for node in wiring.inputs]
-        carried = max([layout.slot[wiring.sources[e]] + 1 for e in wiring.delays], default=0)
+            self._write[loop.nodes] += loop.drive - slot[loop.states[0]]
+        self._held = np.full(len(slot), -1)
+        given = circuit.inputs if back else integers([*wiring.inputs, *wiring.biases])
+        self._held[given] = self._write[given]
 
-        for stage in layout.stages[:: -1 if tape else 1]:
-            if not isinstance(stage, Loop):
-                nodes = stage if needed is None else [node for node in stage if node in needed]
-                self.stage(nodes, wiring.incoming)
-            elif needed is None or any(node in needed for node in stage.nodes):
-                self._loop(stage, *settling)
-        self.schedule = Schedule(self.ops, size, ports, carried, self.served)
-
-    def _drives(self, loop: Loop) -> dict[int, int]:
-        first = self.layout.slot[loop.states[0]]
-        return {node: loop.drive + self.layout.slot[node] - first for node in loop.nodes}
-
-    def _loop(self, loop: Loop, tolerance: float, steps: int) -> None:
-        """Sum what enters the loop once, then let `settle` sweep the rest."""
-        wiring, members = self.wiring, set(loop.nodes)
-        inner: dict[int, list[int]] = {node: [] for node in members}
-        outer: dict[int, list[int]] = {node: [] for node in members}
-        for node in members:
-            for edge in wiring.incoming[node]:
-                looped = wiring.sources[edge] in members and edge not in wiring.delays
-                (inner if looped or node in wiring.products else outer)[node].append(edge)
-        stages = [*loop.stages[:: -1 if self.tape else 1], loop.states]
-        for node, slot in self._drives(loop).items():
-            self.write[node] = slot
-        for stage in stages:
-            if any(outer[node] or node in self.partial for node in stage):
-                self.stage(stage, outer)
-
-        for node in members:
-            self.write[node] = self.layout.slot[node]
-        for k, node in enumerate(loop.states):
-            self.write[node] = loop.scratch + REPORT_SLOTS + k
-        self.ops.append(None)  # for `settle`, once the length of its body is known
-        start, driven = len(self.ops), {n: self.partial[n] for n in members if n in self.partial}
-        gradient, self.gradient, self.head = self.gradient, False, None
-        for stage in stages:
-            self.stage(stage, inner)
-        together = len(self.ops) - start
-        for node in members:
-            del self.partial[node]
-        self.partial |= driven
-        self._in_blocks(loop, inner)
-        self.gradient, self.head = gradient, None
-        if not self.tape:
-            # The way back reads the weights many times too, in its own order.
-            self.store.mirror(itertools.chain(*inner.values()), self._origin)
-
-        table = len(self.ops.table)
-        self.ops.table.extend(self._role(node, outer[node]) for node in loop.states)
-        forward = self.tape is None
-        linear = loop.implicit and (loop.linear or not forward)
-        self.ops[start - 1] = Op(
-            (settle, forward, loop.direct or not forward, loop.implicit, linear),
-            table=table,
-            weight=self.layout.address,
-            target=self.layout.slot[loop.states[0]],
-            count=len(loop.states),
-            source=loop.scratch,
-            addend=together,
-            depth=min(max(200_000_000 // sum(map(len, inner.values())), 20_000), steps),
-            extra=struct.unpack("q", struct.pack("d", tolerance))[0],
-            body=len(self.ops) - start,
+        nodes = layout.order if needed is None else layout.order[needed[layout.order]]
+        loops = [loop for k, loop in layout.loops.items() if needed is None or needed[k]]
+        if loops:
+            ops = self._with_loops(nodes, loops)
+        else:
+            self._once(nodes, self._turn[nodes], circuit.gains, circuit.terms)
+            ops = self._listing.ordered()
+        ports = self._write[circuit.inputs].tolist()
+        self.schedule = Schedule(
+            self._listing.code(ops), circuit.size, ports, circuit.carried, self._served
         )
 
-    def _role(self, state: int, outer: list[int]) -> Role:
-        wiring = self.wiring
-        if state in wiring.lagging:
-            return Role.LAGS
-        found = self.layout.found
-        role = Role.UNKNOWN if state in found.unknowns else Role.JUNCTION
-        entering = (e in wiring.delays or wiring.sources[e] in found.signals for e in outer)
-        fed = state in self._inputs or any(entering)
-        return role | Role.FED if fed else role
+    def _once(self, nodes: np.ndarray, turns: np.ndarray, gains: Gains, terms: Terms) -> None:
+        """Emit what is computed once in a step."""
+        back = self._circuit.backward
+        rows = Rows(nodes, turns, self._layout.slot[nodes], self._write[nodes], self._held[nodes])
+        emitter = Emitter(
+            self._listing, self._circuit, self._store, rows, places=not back, gradient=back
+        )
+        emitter.emit(gains, terms)
+        self._served = emitter.served
 
-    def _in_blocks(self, loop: Loop, inner: dict[int, list[int]]) -> None:
-        """The sweep again, but with each block of states updated as soon as it is computed.
+    def _with_loops(self, nodes: np.ndarray, loops: list[Loop]) -> np.ndarray:
+        circuit, slot, back = self._circuit, self._layout.slot, self._circuit.backward
+        member, write = np.full(len(slot), -1), slot.copy()
+        for number, loop in enumerate(loops):
+            member[loop.nodes] = number
+            write[loop.states] += loop.scratch + REPORT_SLOTS - slot[loop.states[0]]
+        products = marked(len(slot), () if back else self._wiring.products)
+        (gains, outer_gains), (terms, outer_terms) = (
+            _split(circuit.gains, member, products),
+            _split(circuit.terms, member, products),
+        )
+        self._outer = outer_gains, outer_terms
+        driven = self._held >= 0
+        driven[outer_gains.target] = driven[outer_terms.target] = True
+        sizes = np.bincount(member[np.concatenate((gains.target, terms.target))]).tolist()
 
-        The backpropagation network takes the blocks in reverse, and so converges at the same rate.
+        # Each depth has turns for its stage, and then for all the stages of its loops.
+        visits = drives, together, in_blocks = _Visits(), _Visits(), _Visits()
+        taken, bounds = np.ones(self._turn.max() + 1, np.int64), []
+        depths = self._turn[[loop.nodes[0] for loop in loops]].tolist()
+        for loop, depth in zip(loops, depths):
+            taken[depth] += (2 + len(loop.blocks)) * (len(loop.stages) + 2)
+        ends = taken.cumsum()
+        starts = ends - taken
+        for loop, depth, size in zip(loops, depths, sizes):
+            ends[depth] -= (2 + len(loop.blocks)) * (len(loop.stages) + 2)
+            bounds.append(self._loop(loop, int(ends[depth]), driven, size, *visits))
+
+        fed = integers(drives.nodes)
+        turns = np.concatenate((starts[self._turn[nodes]], integers(drives.turns)))
+        self._once(np.concatenate((nodes, fed)), turns, outer_gains, outer_terms)
+        self._held[fed] = self._write[fed]
+        for part, visit in enumerate((together, in_blocks), 1):
+            inner = integers(visit.nodes)
+            rows = Rows(inner, integers(visit.turns), slot[inner], write[inner], self._held[inner])
+            # The backpropagation network takes the blocks in reverse, and so converges as fast.
+            places, way = visit is together and not back, -1 if visit is in_blocks and back else 1
+            emitter = Emitter(
+                self._listing, circuit, self._store, rows, places=places, direction=way
+            )
+            emitter.emit(gains, terms, part)
+        if not back:  # the way back reads the weights many times too, in its own order
+            last = circuit.size - 1
+            self._store.mirror(
+                gains.edge, (last - gains.origin) * circuit.size + last - slot[gains.target]
+            )
+
+        ops = self._listing.ordered()
+        head, middle, end = ops["turn"].searchsorted(bounds).T
+        ops["addend"][head], ops["body"][head] = middle - head - 1, end - head - 1
+        return ops
+
+    def _loop(
+        self,
+        loop: Loop,
+        first: int,
+        driven: np.ndarray,
+        size: int,
+        drives: _Visits,
+        together: _Visits,
+        in_blocks: _Visits,
+    ) -> tuple[int, int, int]:
+        """Give a loop's stages the turns from `first`.
+
+        Returns the turns at which `settle` stands, its second body starts, and that has ended.
         """
-        store, self.head = self.store, None
-        self.store = Filled(store.position, store.owner)
-        self.direction = -1 if self.tape else 1
-        for states, others in loop.blocks[:: self.direction]:
-            for stage in [states] if self.tape else [*others, states]:
-                self.stage(stage, inner)
-            y, f = self.layout.slot[states[0]], self.write[states[0]]
-            self.ops.append((advance,), Op(None, y, len(states), source=f, extra=loop.scratch)[1:])
-            if len(loop.blocks) >= _MANY_BLOCKS:
-                self.fuse()
-            for stage in others[::-1] if self.tape else ():
-                self.stage(stage, inner)
-        self.store, self.direction = store, 1
+        back, slot, turns = self._circuit.backward, self._layout.slot, itertools.count(first)
+        way = -1 if back else 1
+        stages = [*loop.stages[::way], loop.states]
+        for stage, turn in zip(stages, turns):
+            if np.count_nonzero(driven[stage]):
+                drives.add(stage, turn)
+        self._listing.add(self._settle(loop, size), head := next(turns))
+        for stage, turn in zip(stages, turns):
+            together.add(stage, turn)
+        for states, others in loop.blocks[::way]:
+            for stage in [states] if back else [*others, states]:
+                in_blocks.add(stage, next(turns))
+            y = slot[states[0]]
+            f = loop.scratch + REPORT_SLOTS + y - slot[loop.states[0]]
+            op = Op((advance,), y, len(states), source=f, extra=loop.scratch)
+            self._listing.add(op, next(turns), 2, len(loop.blocks) >= _MANY_BLOCKS)
+            for stage in others[::-1] if back else ():
+                in_blocks.add(stage, next(turns))
+        return head, head + len(stages) + 1, next(turns)
+
+    def _settle(self, loop: Loop, branches: int) -> Op:
+        """The operation that settles a loop, but for the lengths of its bodies."""
+        (tolerance, steps), forward = self._settling, not self._circuit.backward
+        linear = loop.implicit and (loop.linear or not forward)
+        return Op(
+            (settle, forward, loop.direct or not forward, loop.implicit, linear),
+            table=self._listing.tabled(integers([*map(self._role, loop.states)])),
+            weight=self._layout.address,
+            target=self._layout.slot[loop.states[0]],
+            count=len(loop.states),
+            source=loop.scratch,
+            depth=min(max(200_000_000 // branches, 20_000), steps),
+            extra=struct.unpack("q", struct.pack("d", tolerance))[0],
+        )
+
+    def _role(self, state: int) -> Role:
+        if state in self._wiring.lagging:
+            return Role.LAGS
+        role = Role.UNKNOWN if state in self._layout.found.unknowns else Role.JUNCTION
+        return role | Role.FED if self._fed[state] else role
+
+    @cached_property
+    def _fed(self) -> np.ndarray:
+        """The nodes that a signal enters from outside their loop."""
+        count = self._circuit.count
+        fed, signals = (
+            marked(count, self._circuit.inputs),
+            marked(count, self._layout.found.signals),
+        )
+        for outer in self._outer:
+            fed[outer.target[(outer.origin <= IMPULSE) | signals[outer.source]]] = True
+        return fed
+
+
+def _split(
+    branches: _Branches, member: np.ndarray, products: np.ndarray
+) -> tuple[_Branches, _Branches]:
+    """The branches that are repeated as a loop settles, and the others."""
+    loop = member[branches.target]
+    within = (loop == member[branches.source]) & (branches.origin > IMPULSE)
+    inner = (loop >= 0) & (within | products[branches.target])
+    parts: Any = (branches._make([column[k] for column in branches]) for k in (inner, ~inner))
+    return tuple(parts)

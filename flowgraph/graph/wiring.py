@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +20,7 @@ from flowgraph.errors import NetworkError
 from flowgraph.graph import insides
 from flowgraph.graph.insides import Adjacency, components
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+from flowgraph.support.indexing import integers, marked
 from flowgraph.support.ranges import check
 
 T = TypeVar("T")
@@ -109,13 +111,25 @@ class Wiring:
         """For each node, the edges that start at it."""
         return _by_node(self.sources, len(self.nodes))
 
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """`sources` and `targets`, as two rows."""
+        return np.array((self.sources, self.targets), np.int64)
+
     @property
-    def instantaneous(self) -> tuple[list[int], list[int]]:
-        """The sources and the targets of the edges that are not delays."""
+    def instantaneous(self) -> np.ndarray:
+        """The `ends` of the edges that are not delays."""
         if not self.delays:
-            return self.sources, self.targets
-        kept = [edge not in self.delays for edge in range(len(self.sources))]
-        return [*itertools.compress(self.sources, kept)], [*itertools.compress(self.targets, kept)]
+            return self.ends
+        return self.ends.compress(~marked(len(self.sources), self.delays), axis=1)
+
+    @cached_property
+    def nonlinear(self) -> list[tuple[Nonlinearity, np.ndarray]]:
+        """Each function, with the edges that apply it."""
+        edges: dict[int, list[int]] = defaultdict(list)
+        for edge, function in self.functions.items():
+            edges[id(function)].append(edge)
+        return [(self.functions[some[0]], integers(some)) for some in edges.values()]
 
     @cached_property
     def before(self) -> dict[int, list[int]]:
