@@ -1,39 +1,60 @@
-"""Hypothesis strategies for random networks, to test your own functions over graphs.
+"""For your own tests: an assertion of the laws, and hypothesis strategies for random networks.
 
-This module needs the `testing` extra.
+The strategies need the `testing` extra. The assertion does not.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
+from flowgraph.analysis.laws import assert_laws
 from flowgraph.branches import BIAS
 from flowgraph.network import Network
 from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.support.extras import require
 
 if TYPE_CHECKING:
-    from hypothesis import strategies as st
-else:
-    st = require("hypothesis.strategies", "testing")
+    from hypothesis.strategies import DrawFn, SearchStrategy
 
-__all__ = ["datasets", "networks", "problems"]
+__all__ = ["assert_laws", "datasets", "networks", "problems"]
 
 SMOOTH = "tanh", "logistic", "arctan", "scaled_arctan", "gaussian", "sin", "softplus", "identity"
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-@st.composite
+
+def _strategies() -> Any:
+    return require("hypothesis.strategies", "testing")
+
+
+def _composite(drawn: Callable[Concatenate[DrawFn, P], T]) -> Callable[P, SearchStrategy[T]]:
+    """hypothesis's `composite`, put off until the first call."""
+
+    @functools.wraps(drawn)
+    def strategy(*arguments: P.args, **options: P.kwargs) -> SearchStrategy[T]:
+        return _strategies().composite(drawn)(*arguments, **options)
+
+    _, *parameters = inspect.signature(drawn).parameters.values()
+    vars(strategy)["__signature__"] = inspect.Signature(parameters)
+    return strategy
+
+
+@_composite
 def networks(
-    draw: st.DrawFn,
+    draw: DrawFn,
     *,
     max_nodes: int = 8,
     loops: bool = True,
     delays: bool = True,
     products: bool = True,
     ties: bool = True,
+    bounds: bool = False,
     linear: bool = False,
     functions: Sequence[str | Nonlinearity] = SMOOTH,
 ) -> Network:
@@ -42,7 +63,11 @@ def networks(
     Each option allows a feature, and `linear` leaves out all that `transpose` would refuse.
     Inputs may have incoming branches and outputs outgoing ones. Feedback is weak and products
     take bounded factors, so on `datasets` the loops settle and the signals stay moderate.
+
+    Some ties are named parameters, and some hold initial values as well as gains. With `bounds`,
+    some weights have them, perhaps open at one end, and a weight may lie right on one.
     """
+    st = _strategies()
     count = draw(st.integers(1, max_nodes))
     numbers = st.integers(0, count - 1)
     weights = st.integers(-1000, 1000).map(lambda k: k / 1000)
@@ -53,15 +78,24 @@ def networks(
     for node in draw(st.lists(numbers, min_size=1, max_size=3, unique=True)):
         net.add_output(node)
 
-    shared: dict[tuple[bool, int], float] = {}
+    shared: dict[Any, tuple[float, dict[str, Any]]] = {}
+
+    def weight(weak: bool) -> tuple[float, dict[str, Any]]:
+        """A value and its options, which all branches of a tie share."""
+        scale = 0.25 / count if weak else 1.0
+        value = draw(weights) * scale
+        options: dict[str, Any] = {"trainable": draw(st.integers(0, 5)) < 5}
+        if bounds and draw(st.integers(0, 3)) == 3:
+            lows, highs = (st.sampled_from([end, value, None]) for end in (-scale, scale))
+            options["bounds"] = draw(st.tuples(lows, highs).filter(lambda ends: ends[0] != ends[1]))
+        if not (ties and draw(st.integers(0, 2)) == 2):
+            return value, options
+        tie = draw(st.sampled_from([(weak, 0), "feedback" if weak else "gain"]))
+        return shared.setdefault(tie, (value, options | {"tie": tie}))
 
     def gain(u: object, v: object, weak: bool) -> None:
-        weight = draw(weights) * (0.25 / count if weak else 1.0)
-        tie = (weak, draw(st.integers(0, 1))) if ties and draw(st.integers(0, 2)) == 2 else None
-        if tie is None:
-            net.add_gain(u, v, weight, trainable=draw(st.integers(0, 5)) < 5)
-        else:
-            net.add_gain(u, v, shared.setdefault(tie, weight), tie=tie)
+        value, options = weight(weak)
+        net.add_gain(u, v, value, **options)
 
     kinds = ["gain", "gain"] + ["delay"] * delays
     kinds += [] if linear else ["nonlinear", "unit", "bias"] + ["product"] * products
@@ -71,8 +105,8 @@ def networks(
     for u, v in draw(pairs):
         kind, inner, back = draw(st.sampled_from(kinds)), ("via", u, v), u >= v
         if kind == "delay":
-            start: dict[str, Any] = {"initial": draw(weights), "trainable": draw(st.booleans())}
-            net.add_delay(u, inner if back else v, **{} if linear else start)
+            initial, options = (0.0, {}) if linear else weight(weak=False)
+            net.add_delay(u, inner if back else v, initial=initial, **options)
             if back:
                 gain(inner, v, weak=True)
         elif kind == "bias":
@@ -98,11 +132,12 @@ def networks(
     return net
 
 
-@st.composite
+@_composite
 def datasets(
-    draw: st.DrawFn, net: Network, *, max_patterns: int = 5, max_steps: int = 5
+    draw: DrawFn, net: Network, *, max_patterns: int = 5, max_steps: int = 5
 ) -> tuple[np.ndarray, np.ndarray]:
     """Inputs x and targets d, between -1 and 1, in the shapes that `net` takes."""
+    st = _strategies()
     shape = [draw(st.integers(1, max_patterns))]
     if net.sequential:
         shape.append(draw(st.integers(1, max_steps)))
@@ -111,8 +146,8 @@ def datasets(
     return x, d
 
 
-@st.composite
-def problems(draw: st.DrawFn, **options: Any) -> tuple[Network, np.ndarray, np.ndarray]:
+@_composite
+def problems(draw: DrawFn, **options: Any) -> tuple[Network, np.ndarray, np.ndarray]:
     """A network from `networks(**options)`, with x and d from `datasets`."""
     net = draw(networks(**options))
     return net, *draw(datasets(net))
