@@ -3,6 +3,7 @@
 from flowgraph.analysis.dynamics import (
     Trajectory,
     continuous_time,
+    hopfield,
     lagging,
     simulate,
     time_constants,
@@ -26,6 +27,7 @@ __all__ = [
     "Trajectory",
     "Verification",
     "continuous_time",
+    "hopfield",
     "lagging",
     "lyapunov",
     "mason",

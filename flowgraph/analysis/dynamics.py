@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.branches import Node
+from flowgraph.branches import Node, is_bias
 from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
 from flowgraph.engine.loops import Loops
 from flowgraph.errors import NetworkError, listing
@@ -48,6 +48,34 @@ def lagging(net: Network) -> list[Node]:
             "run a sequential network".format(*wiring.edge(min(wiring.delays)))
         )
     return [wiring.nodes[node] for node in Loops(wiring).lagging]
+
+
+def hopfield(net: Network) -> Network:
+    """A copy with each RC circuit before its nonlinearity, as in figure C1.2.15(a).
+
+    The sums lag in place of the outputs: τ·ds/dt = Σ w·y - s, and y = S(s). This is the form of
+    Hopfield (1984), and of most rate models. The branches and the fixed points stay the same.
+    Time constants, states and `rest` are now those of the sums, which `lagging` lists.
+
+    Examples
+    --------
+    >>> import flowgraph as fg
+    >>> lagging(hopfield(fg.layered([1, 1, 1])))
+    [('h1', 'sum'), ('o1', 'sum')]
+    """
+    nodes, moved = set(lagging(net)), net.copy()
+    for u, v, branch in net.branches():
+        if "slope_of" in branch:
+            raise NetworkError(
+                f"branch {u!r} -> {v!r} is linearized already: call hopfield before linearize"
+            )
+    pairs = [(u, v) for u, v, branch in net.branches() if "function" in branch and v in nodes]
+    for _, output in pairs:
+        moved.nodes[output]["lags"] = False
+    for total, _ in pairs:
+        if not is_bias(total, net.nodes[total]):
+            moved.nodes[total]["lags"] = True
+    return moved
 
 
 def continuous_time(
