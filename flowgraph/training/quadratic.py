@@ -87,12 +87,21 @@ class Quadratic:
             sizes, vectors = np.sqrt(np.maximum(squares[::-1], floor)), columns.T[::-1]
             residuals = vectors @ (self.slope[free] / scale) / sizes
         else:
-            left, sizes, vectors = np.linalg.svd(self.rows[:, :-1][:, free] / scale, False)
+            left, sizes, vectors = _svd(self.rows[:, :-1][:, free] / scale)
             residuals = self.rows[:, -1] @ left
         count = np.count_nonzero(sizes > cut * sizes.max(initial=0))
         directions = np.zeros((count, len(free)))
         directions[:, free] = vectors[:count] / scale
         return Axes(directions, sizes[:count], residuals[:count])
+
+
+def _svd(matrix: np.ndarray) -> Any:
+    try:
+        return np.linalg.svd(matrix, False)
+    except np.linalg.LinAlgError:  # divide and conquer can fail where many columns are alike
+        from scipy import linalg
+
+        return linalg.svd(matrix, False, lapack_driver="gesvd")
 
 
 def stacked(blocks: Iterable[np.ndarray]) -> np.ndarray:
