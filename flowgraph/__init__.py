@@ -17,6 +17,7 @@ from flowgraph import (  # noqa: F401
     edits,
     errors,
     filters,
+    fitting,
     optimizers,
     penalties,
     prepare,
@@ -32,6 +33,7 @@ from flowgraph.checks import check_gradient
 from flowgraph.engine.threads import set_threads
 from flowgraph.errors import ConvergenceError, FlowGraphError, NetworkError
 from flowgraph.files import load, save
+from flowgraph.fitting import forecast, uncertainty
 from flowgraph.functions import from_function
 from flowgraph.functions.declarations import Parameter, State
 from flowgraph.network import Network
@@ -66,6 +68,7 @@ __all__ = [
     "draw",
     "draw_backprop",
     "explore",
+    "forecast",
     "forward",
     "from_edges",
     "from_function",
@@ -80,6 +83,7 @@ __all__ = [
     "train",
     "transfer",
     "transpose",
+    "uncertainty",
     "unroll",
     "verify_transposition",
 ]

@@ -29,6 +29,11 @@ def test_a_dict_serves_many_sequences_and_leaves_the_rest_at_zero():
     assert signals.state.tolist() == [[0, 1], [0, 2]]
 
 
+def test_what_a_dict_leaves_out_keeps_its_initial_value():
+    (net := two_delays()).edges["b", "b0"]["initial"] = 8.0
+    assert fg.forward(net, [0], state={"a": 2}).outputs.tolist() == [[1, 4]]
+
+
 def test_each_tap_of_a_delay_line_names_its_own_value():
     net = build("x", "pq", ("x", "p", "z"), ("p", "q", "z"))
     assert fg.forward(net, [0], state={"p": 1, "q": 2}).outputs.tolist() == [[1, 2]]
@@ -42,11 +47,12 @@ def test_each_tap_of_a_delay_line_names_its_own_value():
         ({"a": 1, "a0": 1}, "ends of one delay"),
         ({"a": [1, 2]}, "one for each"),
         ([1, np.nan], "nan for node 'b'"),
-        ({"a": 1}, "initial value of the delay 'b' -> 'b0'"),
+        ({"a": 1}, "one value for 'b', but its delays have different initial values"),
     ],
 )
 def test_bad_states(state, message):
     (net := two_delays()).edges["b", "b0"]["initial"] = 3.0
+    net.add_delay("b", "a", initial=1.0)
     with pytest.raises(ValueError, match=message):
         fg.forward(net, [0, 0], state=state)
 

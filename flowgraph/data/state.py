@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,15 @@ class StateArray(np.ndarray):
 
     `nodes` names the columns, and `by_node` is a dict of them. `state["name"]` is one too, for a
     name with text in it. Numbers index the array, and slices and sums are plain arrays.
+    `fitted` lists the nodes that were fitted to data, which `uncertainty` counts as unknowns.
     """
 
     _names: Wiring | Sequence[Node] = ()
+    fitted: Sequence[Node] = ()
 
     @property
     def nodes(self) -> Sequence[Node]:
-        return _held(self._names) if isinstance(self._names, Wiring) else self._names
+        return held(self._names) if isinstance(self._names, Wiring) else self._names
 
     @staticmethod
     def of(final: np.ndarray | None, wiring: Wiring) -> StateArray | None:
@@ -34,7 +36,7 @@ class StateArray(np.ndarray):
         return _labelled(np.ascontiguousarray(final[:, : len(wiring.delayed)]), wiring)
 
     def copy(self, order: Any = "C") -> Any:
-        return _labelled(np.array(self, order=order), self._names)
+        return _labelled(np.array(self, order=order), self._names, self.fitted)
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy()
@@ -54,13 +56,13 @@ class StateArray(np.ndarray):
         return array if array is self else np.asarray(array)[()]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _labelled, (np.asarray(self), self.nodes)
+        return _labelled, (np.asarray(self), self.nodes, self.fitted)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
 
 
-def _held(wiring: Wiring) -> list[Node]:
+def held(wiring: Wiring) -> list[Node]:
     """A name for each delayed node. The helper (q, "next") goes by that of q, which holds it."""
     names = {node: wiring.nodes[node] for node in wiring.delayed}
     for edge in wiring.delays:
@@ -75,9 +77,9 @@ def _at_rest(data: Data, wiring: Wiring, starts: list[int]) -> np.ndarray:
     return np.tile(np.array(row, data.x.dtype), (data.count, 1))
 
 
-def _labelled(array: np.ndarray, names: Wiring | Sequence[Node]) -> StateArray:
+def _labelled(array: np.ndarray, names: Wiring | Sequence[Node], fitted: Any = ()) -> StateArray:
     state = array.view(StateArray)
-    state._names = names
+    state._names, state.fitted = names, fitted
     return state
 
 
@@ -85,15 +87,20 @@ def _has_text(key: Any) -> bool:
     return isinstance(key, str) or (isinstance(key, tuple) and any(map(_has_text, key)))
 
 
-def read_state(data: Data, state: Any, wiring: Wiring, starts: list[int]) -> None:
-    """Add to `data` what its delays hold at first, and then where the nodes `starts` start."""
-    names = _held(wiring) or [wiring.nodes[node] for node in starts if node in wiring.lagging]
+def read_state(data: Data, state: Any, wiring: Wiring, starts: list[int], gains: Any) -> None:
+    """Add to `data` what its delays hold at first, and then where the nodes `starts` start.
+
+    What a dict leaves out is taken from the initial values among the `gains`.
+    """
+    if isinstance(state, str):
+        raise ValueError(f"state={state!r}: give numbers, or 'fit' in train and uncertainty alone")
+    names = held(wiring) or [wiring.nodes[node] for node in starts if node in wiring.lagging]
     if not (names or starts) and (hasattr(state, "keys") or np.size(state)):
         raise ValueError("state is for networks with delays or loops: leave it out")
     if isinstance(state, StateArray) and state._names is not wiring and {*state.nodes} == {*names}:
         state = np.column_stack([*map(state.by_node.__getitem__, names)])
     if hasattr(state, "keys"):
-        array = _state_by_node(state, data, wiring, starts)
+        array = _state_by_node(state, data, wiring, starts, gains)
     else:
         array = numbers(state, "state", data.x.dtype)
         if array.shape not in ((len(names),), (data.count, len(names))):
@@ -117,35 +124,47 @@ def _item(wiring: Wiring) -> str:
     return "sequence" if wiring.delays else "pattern"
 
 
-def _state_by_node(state: Any, data: Data, wiring: Wiring, starts: list[int]) -> np.ndarray:
+def columns_of(keys: Iterable[Node], wiring: Wiring, starts: list[int]) -> list[int]:
     """A key is a node that is delayed, one that only holds what a delay gives it, or a start."""
     names = [wiring.nodes[node] for node in (*wiring.delayed, *starts)]
     column = {name: k for k, name in reversed([*enumerate(names)])}
     ends = (wiring.edge(e) for e in wiring.delays if wiring.incoming[wiring.targets[e]] == [e])
     column |= {v: column[u] for u, v in ends}
-    array, keys = _at_rest(data, wiring, starts), dict[int, Any]()
-    for node, value in dict(state).items():
+    taken = dict[int, Any]()
+    for node in keys:
         if node not in column:
-            known = [*_held(wiring), *names[len(wiring.delayed) :]]
+            known = [*held(wiring), *names[len(wiring.delayed) :]]
             holder = "no delay holds" + " and no loop starts from" * bool(starts)
             raise ValueError(f"state names {node!r}, which {holder}: name {listed(known)}")
-        if (other := keys.setdefault(column[node], node)) != node:
+        if (other := taken.setdefault(column[node], node)) != node:
             raise ValueError(f"state names {other!r} and {node!r}, the ends of one delay: keep one")
+    return [*taken]
+
+
+def _state_by_node(
+    state: Any, data: Data, wiring: Wiring, starts: list[int], gains: Any
+) -> np.ndarray:
+    array, state = _at_rest(data, wiring, starts), dict(state)
+    named = columns_of(state, wiring, starts)
+    for column, (node, value) in zip(named, state.items()):
         values = numbers(value, f"the state of {node!r}", data.x.dtype)
         if values.shape not in ((), (1,), (data.count,)):
             raise ValueError(
                 f"the state of {node!r} has shape {values.shape}, but x has {data.count} "
                 f"{_item(wiring)}s: give one number, or one for each"
             )
-        array[:, column[node]] = values
-    place = {node: k for k, node in enumerate(wiring.delayed)}
-    for edge, initial in wiring.delays.items():
-        if initial and place[wiring.sources[edge]] not in keys:
-            u, v = wiring.edge(edge)
+        array[:, column] = values
+    left = {node: k for k, node in enumerate(wiring.delayed)}
+    for node in (wiring.delayed[k] for k in named if k < len(wiring.delayed)):
+        del left[node]
+    for node in {wiring.sources[e] for e, initial in wiring.delays.items() if initial} & {*left}:
+        edges = [edge for edge in wiring.outgoing[node] if edge in wiring.delays]
+        if np.ptp(gains[edges]):
             raise ValueError(
-                f"state replaces the initial value of the delay {u!r} -> {v!r}, but has no value "
-                "for it: give one"
+                f"a state has one value for {wiring.nodes[node]!r}, but its delays have different "
+                "initial values: give it a value in state"
             )
+        array[:, left[node]] = gains[edges[0]]
     return array
 
 

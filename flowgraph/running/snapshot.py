@@ -151,7 +151,7 @@ class Snapshot:
         return data
 
     def start(self, data: Data, state: Any) -> None:
-        read_state(data, state, self.wiring, self.loops.starts)
+        read_state(data, state, self.wiring, self.loops.starts, self.gains.constant)
 
     def scored(self, cost: str | Cost | None) -> tuple[int, ...]:
         """The nodes that a cost reads, or else the outputs."""

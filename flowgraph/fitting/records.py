@@ -1,0 +1,67 @@
+"""Sequences as records: stretches of them, and sums and products over each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from flowgraph.data.arrays import Data
+from flowgraph.running.snapshot import Snapshot
+
+
+def precision(snapshot: Snapshot) -> float:
+    """The relative error of a signal, from rounding or from settling a loop."""
+    settles = bool(snapshot.loops.members)
+    return max(float(np.finfo(snapshot.dtype).eps), settles * snapshot.settling.tolerance)
+
+
+def stretches(data: Data, first: np.ndarray, lengths: Any) -> Data:
+    """Sequences of their own, from these rows on. They may overlap, and have no state."""
+    spans = np.column_stack([first, np.broadcast_to(lengths, first.shape)]).ravel()
+    return replace(data, count=len(first), spans=spans, state=None).compact()
+
+
+def steps_of(data: Data) -> np.ndarray:
+    """For each row, its step within its record."""
+    first, lengths = data.extents().T
+    return np.arange(len(data.x)) - np.repeat(first, lengths)
+
+
+def per_row(data: Data, values: np.ndarray) -> np.ndarray:
+    """Each record's value, for each of its rows."""
+    return np.repeat(values, data.extents()[:, 1], axis=0)
+
+
+def stacks(data: Data, table: np.ndarray) -> Iterator[tuple[Any, Any, np.ndarray]]:
+    """A table of (rows, outputs, columns) as a matrix for each record, in stacks of one length.
+
+    Each stack comes with the numbers of its records and of its rows.
+    """
+    if data.count * data.steps == len(table):
+        yield slice(None), slice(None), table.reshape(data.count, -1, table.shape[2])
+        return
+    first, lengths = data.extents().T
+    order = np.argsort(lengths, kind="stable")
+    for records in np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1):
+        rows = (first[records, None] + np.arange(lengths[records[0]])).ravel()
+        yield records, rows, table[rows].reshape(len(records), -1, table.shape[2])
+
+
+def products(data: Data, table: np.ndarray) -> np.ndarray:
+    """For each record, the products of the table's columns."""
+    result = np.empty((data.count, table.shape[2], table.shape[2]))
+    for records, _, stack in stacks(data, table):
+        result[records] = stack.mT @ stack
+    return result
+
+
+def weighted(data: Data, outputs: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
+    """[J r] for the quadratic cost: the errors follow their derivatives, all times √mask."""
+    table = np.concatenate([jacobian, (outputs - data.d)[:, :, None]], axis=2, dtype=float)
+    if data.mask is not None:
+        table[data.mask == 0] = 0
+        table *= np.sqrt(data.mask)[:, :, None]
+    return table

@@ -1,0 +1,275 @@
+"""Records whose starts are unknown.
+
+For any weights, each record has a start that fits it best, and finding that is a small problem of
+its own. So the cost is a function of the weights alone, as in variable projection (Golub and
+Pereyra, 1973): every optimizer can lower it, in time that is linear in the number of records.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from flowgraph.data.arrays import Data
+from flowgraph.data.state import StateArray, columns_of, held
+from flowgraph.derivatives.sensitivities import sensitivities
+from flowgraph.errors import ConvergenceError, NumericalError
+from flowgraph.fitting.records import precision, products, stacks, stretches, weighted
+from flowgraph.graph.wiring import Wiring
+from flowgraph.running.patterns import chunks
+from flowgraph.running.snapshot import Snapshot
+
+T = TypeVar("T")
+
+FIT = "fit"
+
+_STEPS = 40  # for a start; Gauss-Newton takes under ten if it is near
+_SLIGHT, _FIRM = 1e-12, 1e-4  # the damping of a Gauss-Newton step, and of the next if that fails
+_GROWTH = 4  # of the stretch that a start is fitted to, when there is no good guess
+_REMEMBERED = 8  # fits of the starts; an optimizer goes back no further than its last few trials
+
+
+def asks_for_fit(state: Any) -> bool:
+    values = dict(state).values() if hasattr(state, "keys") else [state]
+    return any(isinstance(value, str) and value == FIT for value in values)
+
+
+def start_bounds(wiring: Wiring) -> np.ndarray:
+    """The lowest and the highest start of each delayed node, from its delays' bounds."""
+    column = {node: k for k, node in enumerate(wiring.delayed)}
+    low, high = bounds = np.outer([-np.inf, np.inf], np.ones(len(column)))
+    for edge in wiring.delays.keys() & wiring.limits.keys():
+        k, ends = column[wiring.sources[edge]], wiring.limits[edge]
+        low[k], high[k] = max(low[k], ends[0]), min(high[k], ends[1])
+    return bounds
+
+
+def pressed(values: np.ndarray, slope: np.ndarray, bounds: Any) -> np.ndarray:
+    """Which values rest on a bound that the cost pushes them against."""
+    return np.where(slope > 0, values <= bounds[0], values >= bounds[1])
+
+
+def resolution(snapshot: Snapshot) -> float:
+    """Where unknowns together have less than this share of their effects, it is only rounding."""
+    return precision(snapshot) ** 0.75
+
+
+def start_from(snapshot: Snapshot, data: Data, state: Any) -> Any:
+    """Give the data a state, which by default is the initial values. Returns its array."""
+    snapshot.start(data, {} if state is None else state)
+    return data.state
+
+
+class Projection(NamedTuple):
+    """A fit near some weights, as it responds to them while the starts follow."""
+
+    outputs: np.ndarray  # (rows, outputs)
+    table: np.ndarray  # (rows, outputs, weights + 1): [J r], times √mask
+    response: np.ndarray  # (records, states, weights): how the starts follow
+    inverse: np.ndarray  # (rows, outputs, states): how each error moves its record's start
+    blind: np.ndarray  # (records, states, states): columns of changes that the data cannot see
+    units: np.ndarray  # (records, states): the changes of the starts that have unit effect
+    effects: np.ndarray  # (weights,): the lengths of J's columns while the starts stay
+
+
+@dataclass(frozen=True)
+class Starts:
+    """Patterns in this process, which start from the states that fit them best."""
+
+    data: Data  # its state is the first guess
+    unknown: np.ndarray  # (records, states)
+    bounds: np.ndarray  # (2, states)
+    evidence: np.ndarray | None = None  # the mask that starts are fitted by, if not the data's
+    _fits: dict[bytes, tuple[np.ndarray, float]] = field(default_factory=dict, init=False)
+    _last: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @staticmethod
+    def read(snapshot: Snapshot, data: Data, state: Any) -> Starts:
+        """From "fit", a dict that has "fit" for some nodes, or a state that was fitted."""
+        wiring = snapshot.wiring
+        if not wiring.delays:
+            raise ValueError("state='fit' is for networks with delays: leave it out")
+        names, given = held(wiring), None
+        if isinstance(state, StateArray):
+            names, given = [*state.fitted], state
+        elif hasattr(state, "keys"):
+            columns_of(state := dict(state), wiring, snapshot.loops.starts)
+            names = [node for node, value in state.items() if asks_for_fit(value)]
+            given = {node: value for node, value in state.items() if node not in names}
+        data.require_finite()
+        start_from(snapshot, data, given)
+        unknown = np.zeros((data.count, len(wiring.delayed)), bool)
+        unknown[:, columns_of(names, wiring, [])] = True
+        return Starts(data, unknown, start_bounds(wiring))
+
+    @property
+    def count(self) -> int:
+        return self.data.count
+
+    @property
+    def rows(self) -> int:
+        return len(self.data.x)
+
+    def map(self, function: Callable[..., T], snapshot: Snapshot, *arguments: Any) -> list[T]:
+        return [function(snapshot, self.started(snapshot), *arguments)]
+
+    def select(self, items: np.ndarray) -> Starts:
+        data = self.data.select(items)
+        evidence = None if self.evidence is None else self.evidence[data.rows]
+        return Starts(data.compact(), self.unknown[items], self.bounds, evidence)
+
+    def changed(self, function: Callable[..., Data], *arguments: Any) -> Starts:
+        return replace(self, data=function(self.data, *arguments))
+
+    def started(self, snapshot: Snapshot) -> Data:
+        """The data with its best state. The search goes on from that of the best recent fit."""
+        if (key := snapshot.gains.constant.tobytes()) not in self._fits:
+            if self._fits:
+                self._keep(key, self._refined(snapshot, self._seen, self._fits[self._leader][0]))
+            else:
+                self._keep(key, self._afresh(snapshot))
+        return replace(self.data, state=self._fits[key][0])
+
+    def restart(self, snapshot: Snapshot, state: np.ndarray) -> None:
+        """Forget earlier fits, and go on from these weights and starts."""
+        self._fits.clear()
+        self._last.clear()
+        self._keep(snapshot.gains.constant.tobytes(), self._refined(snapshot, self._seen, state))
+
+    def labelled(self, snapshot: Snapshot) -> StateArray:
+        state: Any = StateArray.of(np.array(self.started(snapshot).state), snapshot.wiring)
+        state.fitted = [n for n, fitted in zip(state.nodes, self.unknown.any(axis=0)) if fitted]
+        return state
+
+    def projection(self, snapshot: Snapshot) -> Projection:
+        if self._last.get("key") != (key := snapshot.gains.constant.tobytes()):
+            self._last.update(key=key, projection=self._projected(snapshot))
+        return self._last["projection"]
+
+    @property
+    def _seen(self) -> Data:
+        return self.data if self.evidence is None else replace(self.data, mask=self.evidence)
+
+    @property
+    def _leader(self) -> bytes:
+        return min(self._fits, key=lambda key: self._fits[key][1])
+
+    def _keep(self, key: bytes, fit: tuple[np.ndarray, np.ndarray]) -> None:
+        if len(self._fits) > _REMEMBERED:
+            del self._fits[next(old for old in self._fits if old != self._leader)]
+        self._fits[key] = fit[0], float(fit[1].sum())
+
+    def _afresh(self, snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+        """A long record may mislead a poor guess, so also try ever longer openings of it."""
+        seen, state = self._seen, self.data.state
+        direct, lowest = self._refined(snapshot, seen, state)
+        first, lengths = seen.extents().T
+        length = _GROWTH * self.unknown.shape[1]
+        if length >= seen.steps:
+            return direct, lowest
+        while length < _GROWTH * seen.steps:
+            opening = stretches(seen, first, np.minimum(lengths, length))
+            state, costs = self._refined(snapshot, opening, state)
+            length *= _GROWTH
+        better = costs < lowest * (1 - np.sqrt(precision(snapshot)))
+        return np.where(better[:, None], state, direct), np.where(better, costs, lowest)
+
+    def _refined(self, snapshot: Snapshot, data: Data, state: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Levenberg-Marquardt for each record by itself. Returns the states and their costs."""
+        data, states = replace(data, state=state.copy()), self.unknown.shape[1]
+        state, grams = data.state, _grams(snapshot, data)
+        damping, going = np.full(data.count, _SLIGHT), np.flatnonzero(grams[:, -1, -1] < np.inf)
+        for _ in range(_STEPS):
+            start, gram = state[going, :states], grams[going]
+            slope, squares = gram[:, :-1, -1], np.einsum("kii->ki", gram)[:, :-1]
+            free = self.unknown[going] & (squares > 0) & ~pressed(start, slope, self.bounds)
+            scale = free / np.sqrt(np.where(free, squares, 1))
+            matrix = gram[:, :-1, :-1] * scale[:, None] * scale[:, :, None]
+            matrix += damping[going, None, None] * np.eye(states)
+            step = -scale * np.linalg.solve(matrix, (scale * slope)[:, :, None])[:, :, 0]
+            size = (squares * start**2).sum(axis=1)
+            rounding = 10 * precision(snapshot) * (gram[:, -1, -1] + precision(snapshot) * size)
+            if not (worth := -(step * slope).sum(axis=1) > rounding).any():
+                break
+            going = going[worth]
+            trial = replace(data) if len(going) == data.count else data.select(going).compact()
+            trial.state = state[going]
+            trial.state[:, :states] = np.clip((start + step)[worth], *self.bounds)
+            tried = _grams(snapshot, trial)
+            lower = tried[:, -1, -1] < grams[going, -1, -1]
+            state[going[lower]], grams[going[lower]] = trial.state[lower], tried[lower]
+            eased, raised = damping[going] / 10, damping[going] * 10
+            damping[going] = np.where(lower, np.maximum(eased, _SLIGHT), np.maximum(raised, _FIRM))
+        return state, grams[:, -1, -1]
+
+    def _projected(self, snapshot: Snapshot) -> Projection:
+        data: Any = self.started(snapshot)
+        seen, states = replace(self._seen, state=data.state), self.unknown.shape[1]
+        outputs, jacobian, _, _ = sensitivities(snapshot, data, True)
+        table, start = weighted(seen, outputs, jacobian), data.state[:, :states]
+        effects = np.sqrt(np.einsum("rkw,rkw->w", table, table))[states:-1]
+        free = self.unknown & (self.bounds[0] < start) & (start < self.bounds[1])
+        if not np.isfinite(table).all():
+            raise NumericalError("the outputs or their derivatives overflow from the fitted starts")
+        response = np.empty((data.count, states, len(effects)))
+        inverse, blind = np.empty((*outputs.shape, states)), np.empty((data.count, states, states))
+        units = np.empty(start.shape)
+        for records, rows, stack in stacks(seen, table):
+            own = stack[:, :, :states] * free[records, None]
+            scale = np.sqrt(np.einsum("krs,krs->ks", own, own))[:, None]
+            own /= (scale := np.where(scale > 0, scale, 1))
+            solver = np.linalg.pinv(own, resolution(snapshot))
+            blind[records] = (np.eye(states) * free[records, None] - solver @ own) / scale.mT
+            solver, units[records] = solver / scale.mT, 1 / scale[:, 0]
+            response[records] = -solver @ stack[:, :, states:-1]
+            inverse[rows] = solver.mT.reshape(-1, *inverse.shape[1:])
+        if self.evidence is not None:
+            response = _exact_response(snapshot, seen, table, free)
+            table = weighted(data, outputs, jacobian)
+        followed = table[:, :, states:]
+        for records, rows, stack in stacks(data, table[:, :, :states]):
+            change = stack @ response[records]
+            followed[rows, :, :-1] += change.reshape(-1, outputs.shape[1], len(effects))
+        return Projection(outputs, followed, response, inverse, blind, units, effects)
+
+
+def _grams(snapshot: Snapshot, data: Data) -> np.ndarray:
+    """For each record, the products of [J r] for its start. They are infinite if it fails."""
+    states = len(snapshot.wiring.delayed)
+    grams = np.full((data.count, states + 1, states + 1), np.inf)
+    with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
+        parts = chunks(data, states * (len(snapshot.wiring.inputs) + len(snapshot.wiring.outputs)))
+        found = np.concatenate(
+            [products(p, weighted(p, *sensitivities(snapshot, p, False)[:2])) for p in parts]
+        )
+        sound = np.isfinite(found).all(axis=(1, 2))
+        grams[sound] = found[sound]
+    return grams
+
+
+def _exact_response(
+    snapshot: Snapshot, data: Any, table: np.ndarray, free: np.ndarray
+) -> np.ndarray:
+    """How the best starts follow the weights, with the curvature that Gauss-Newton leaves out.
+
+    That matters to the gradient only where starts are fitted to other errors than the cost's.
+    """
+    states, grams = free.shape[1], products(data, table)
+    effects = np.sqrt(np.einsum("kii->ki", grams)[:, :states])
+    scale = free * (effects > 0) / np.where(effects > 0, effects, 1)
+    size = np.sqrt(grams[:, -1, -1] + ((effects * data.state[:, :states]) ** 2).sum(axis=1))
+    nudges, hessian = np.sqrt(precision(snapshot)) * size[:, None] * scale, grams[:, :states, :-1]
+    for k in np.flatnonzero(nudges.any(axis=0)):
+        nudged = replace(data, state=data.state.copy())
+        nudged.state[:, k] += nudges[:, k]
+        change = weighted(data, *sensitivities(snapshot, nudged, True)[:2]) - table
+        change[:, :, -1] = table[:, :, -1]
+        nudge = np.where(nudges[:, k] > 0, nudges[:, k], np.inf)
+        hessian[:, k] += products(data, change)[:, -1, :-1] / nudge[:, None]
+    hessian = hessian * scale[:, :, None]
+    inverse = np.linalg.pinv(hessian[:, :, :states] * scale[:, None], _SLIGHT)
+    return -scale[:, :, None] * (inverse @ hessian[:, :, states:])
