@@ -33,7 +33,7 @@ class NumericalError(FlowGraphError):
 
 
 class GradientError(FlowGraphError, AssertionError):
-    """`check_gradient` found a derivative that disagrees with its numerical estimate."""
+    """`check_gradient` or `testing.assert_laws` found a derivative that is wrong."""
 
 
 class FormatError(FlowGraphError, ValueError):

@@ -37,7 +37,7 @@ def reloaded(net, path, **options):
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(problems())
+@given(problems(bounds=True))
 def test_any_network_and_its_transformations_come_back(path, problem):
     net, x, _ = problem
     signals = fg.forward(net, x)

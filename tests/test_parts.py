@@ -17,7 +17,7 @@ def run(net, x):
     return fg.forward(net, x).outputs
 
 
-@given(testing.problems())
+@given(testing.problems(bounds=True))
 def test_a_part_computes_what_it_did_alone_and_comes_back_whole(problem):
     inner, x, _ = problem
     net = from_function(lambda x: np.subtract(inner(x), inner(-x)), inputs={"x": len(inner.inputs)})

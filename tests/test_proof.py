@@ -11,7 +11,7 @@ from flowgraph.testing import problems
 
 
 @settings(max_examples=settings().max_examples // 2)
-@given(problems(delays=False, max_nodes=5), st.data())
+@given(problems(bounds=True, delays=False, max_nodes=5), st.data())
 def test_every_step_gives_the_derivative(problem, data):
     net, x, _ = problem
     gains = [

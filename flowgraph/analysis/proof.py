@@ -113,7 +113,8 @@ def proof(
     require_node(net, target := net.outputs[0] if target is None else target)
     base = _with_numbers(net, {} if values is None else values)
     set_ports(base, "output", [target])
-    base[u][v].pop("tie", None)
+    for constraint in "tie", "bounds":
+        base[u][v].pop(constraint, None)
     signals = _run(base, pattern := one_pattern(base, x))
     y, o = signals[u].item(), signals.outputs.item()
     extra = next(name for k in itertools.count() if (name := "tap" + "′" * k) not in net)
