@@ -1,7 +1,8 @@
 """Figures of networks, an explorer for the browser, and DOT export.
 
-A `Diagram` reads a network's structure, `notation` says what to write on it, one of three views
-turns the two into a `Scene` of plain marks, and matplotlib or the explorer's page paints that.
+A `Diagram` reads a network's structure, and `Links` reduces that to units. `notation` and `chapter`
+say what to write, from the `Readings` of a run. One of three views turns it all into a `Scene` of
+plain marks, which matplotlib or the explorer's page paints.
 """
 
 from flowgraph.drawing.dot import to_dot

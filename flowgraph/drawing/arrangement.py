@@ -56,7 +56,7 @@ def _in_columns(overview: Overview, column: dict[int, int]) -> np.ndarray:
     return np.array([(column[k], -level[k]) for k in range(len(column))])
 
 
-def _around(turns: np.ndarray) -> np.ndarray:
+def _clockwise(turns: np.ndarray) -> np.ndarray:
     """Unit vectors, clockwise from the left."""
     return np.column_stack([-np.cos(2 * np.pi * turns), np.sin(2 * np.pi * turns)])
 
@@ -65,7 +65,7 @@ def _ring(overview: Overview) -> np.ndarray:
     at = np.zeros((len(overview.units), 2))
     inner = sorted(set(range(len(at))).difference(overview.inputs, overview.outputs))
     radius = np.clip((14 if overview.groups else 7) * len(inner), 110, PAGE[1] / 2)
-    at[inner] = radius * _around((np.arange(len(inner)) + 0.5) / max(1, len(inner)))
+    at[inner] = radius * _clockwise((np.arange(len(inner)) + 0.5) / max(1, len(inner)))
     for side, ports in (1, overview.outputs), (-1, overview.inputs):
         pitch = min(80 if overview.groups else 46, 2 * radius / max(1, len(ports)))
         for place, k in enumerate(ports):
@@ -91,7 +91,7 @@ def _star(overview: Overview) -> np.ndarray:
     radii = max(130, PITCH * (len(rim) + 2) / (2 * np.pi * rows**0.8)) + PITCH * (places % rows)
     turns = (places - (len(senders) - 1) / 2) / (len(rim) + len(rim) % rows)
     at = np.zeros((len(overview.units), 2))
-    at[rim] = radii[:, None] * _around(turns)
+    at[rim] = radii[:, None] * _clockwise(turns)
     at[hubs, 1] = 2.2 * PITCH * ((len(hubs) - 1) / 2 - np.arange(len(hubs)))
     return at
 

@@ -17,12 +17,12 @@ MAX_UNTANGLED = 900
 LONGEST_LOOP = 8
 """A loop of more units is ranked by distance from the inputs, not given a column for each."""
 
-Link = tuple[int, int]
+Pair = tuple[int, int]
 Spring = tuple[int, int, float, float]  # a link as in `heights`, and how hard it pulls
 
 
 def rank(
-    nodes: Iterable[int], links: Iterable[Link], inputs: Sequence[int], outputs: Sequence[int]
+    nodes: Iterable[int], links: Iterable[Pair], inputs: Sequence[int], outputs: Sequence[int]
 ) -> dict[int, int]:
     """The column of each node. Inputs take the first, and outputs that feed nothing the last."""
     graph, first = nx.DiGraph(), set(inputs)

@@ -15,13 +15,13 @@ import numpy as np
 STARTS = 6
 PATIENCE = 3  # rounds without gain, in which strands drift between equally good places
 
-Link = tuple[int, int]
+Pair = tuple[int, int]
 
 
 def untangle(
     ranks: Sequence[int],
     strands: Sequence[int],
-    links: Sequence[Link],
+    links: Sequence[Pair],
     chains: Sequence[Sequence[int]],
 ) -> np.ndarray:
     """A height for each node, which orders it within its column.
@@ -50,7 +50,7 @@ class _Sifter:
         self,
         ranks: np.ndarray,
         strands: np.ndarray,
-        links: Sequence[Link],
+        links: Sequence[Pair],
         chains: Sequence[Sequence[int]],
     ) -> None:
         self.count, self._chains = strands.max(initial=-1) + 1, chains

@@ -26,7 +26,7 @@ class Diagram:
     def __init__(self, net: Network) -> None:
         require_network(net)
         self.wiring, self.gains = wiring, _ = read(net)
-        self.nodes, self.marks = wiring.nodes, net.nodes
+        self.nodes, self.attributes = wiring.nodes, net.nodes
         self.transposed = bool(net.graph.get("transposed"))
         way = -1 if self.transposed else 1
         self.sources, self.targets = (wiring.sources, wiring.targets)[::way]

@@ -59,7 +59,8 @@ def draw(
         An (x, y) for each unit, on any scale. Sums and delay lines follow their units unless they
         are listed too. See `layout`.
     view : {"auto", "branches", "units", "matrix"}
-        Every symbol, a circle for each unit, or a matrix of the links. By default the size decides.
+        Every symbol, a circle for each unit, or a matrix of the links. By default the size decides,
+        and a model of rates is drawn with integrators, unless `color` or `highlight` is given.
     around : unit or list of units, optional
         Show only these, and what lies within `reach` links of them, with the flow or against it.
     reach : int
@@ -293,7 +294,9 @@ def _shade(top: Panel, bottom: Panel, readings: Readings, frame: int, viewer: Vi
     """For the pictures that have no room for numbers."""
     diagram, whole = readings.diagram, viewer.overview.whole
     nodes, now = range(len(diagram.nodes)), slice(frame, frame + 1)
-    signals, errors = (readings.table(quantity, nodes, now)[0] for quantity in ("signal", "error"))
+    signals, errors = (
+        readings.stacked(quantity, nodes, now)[0] for quantity in ("signal", "error")
+    )
     top.nodes, top.branches = Shading(signals, symbol("y")), overview.weights(whole)
     bottom.nodes = Shading(errors, symbol("s", bar=True))
     branches = signals[diagram.wiring.sources] * errors[diagram.wiring.targets]

@@ -154,7 +154,9 @@ class Geometry:
             along = curve.length * np.linspace(0.15, 0.85, 29)
             centres, size = curve.at(along)[0], self._sizes[key] + PADDING
             cost = np.abs(along - curve.length / 2) / 4
-            cost += 9 * self._sheet.near[self._sheet.cells(centres[:, None] + _around(size))].sum(1)
+            cost += 9 * self._sheet.near[self._sheet.cells(centres[:, None] + _covering(size))].sum(
+                1
+            )
             best = self._claim(key, centres, size, cost)
             self.heads[key] = along[len(along) // 2 if best is None else best]
             if best is not None:
@@ -233,7 +235,7 @@ class Geometry:
 _COMPASS = np.array([(np.sin(turn), np.cos(turn)) for turn in np.arange(16) * np.pi / 8]).round(9)
 
 
-def _around(size: np.ndarray) -> np.ndarray:
+def _covering(size: np.ndarray) -> np.ndarray:
     return size / 2 * np.mgrid[-1:1:5j, -1:1:3j].reshape(2, -1).T
 
 

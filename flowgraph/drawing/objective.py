@@ -21,14 +21,14 @@ def worked_out(chapter: Chapter) -> list[Text]:
     readings, total = value.readings, value("total cost", digits=4)
     errors = [output.error() for output in outputs]
     if not readings.separable:
-        return [*errors, (*symbol("E"), EQUALS, total, Run(f" over {readings.extent}"))]
+        return [*errors, (*symbol("E"), EQUALS, total, Run(f" over {readings.coverage}"))]
     cost: Text = (*symbol("E"), EQUALS, *outputs[0].formula(len(outputs) > 1))
     if len(outputs) <= MAX_TERMS:
         terms = joined([output.term() for output in outputs], _PLUS)
         cost += EQUALS, *(terms if readings.cost == "quadratic" else (Run("−["), *terms, Run("]")))
     cost += EQUALS, value("cost")
     if readings.frames > 1:
-        cost += Run(" here,   "), Run("and "), total, Run(f" over {readings.extent}")
+        cost += Run(" here,   "), Run("and "), total, Run(f" over {readings.coverage}")
     if readings.cost == "softmax":
         errors.insert(
             0, (*_partition(outputs, value), Run(".   "), Run("True class: "), value("class"))

@@ -184,7 +184,7 @@ def _groups(whole: Links, fold: Fold) -> dict[int, Hashable]:
     """The group of each unit that has one."""
     if fold is None or fold is False:
         return {}
-    nodes, marks = [whole.diagram.nodes[k] for k in whole.units], whole.diagram.marks
+    nodes, marks = [whole.diagram.nodes[k] for k in whole.units], whole.diagram.attributes
     if fold is True or isinstance(fold, str):
         name = "group" if fold is True else fold
         found = [marks[node].get(name) for node in nodes]

@@ -177,7 +177,7 @@ def _flow(
 
 def _feedback(
     graph: nx.DiGraph, states: set[int], inputs: list[int], anonymous: set[int]
-) -> tuple[set[columns.Link], set[int]]:
+) -> tuple[set[columns.Pair], set[int]]:
     """The links that close the loops through states, and the terms that lead only to one such."""
     reached = itertools.chain(*nx.bfs_layers(graph, [node for node in inputs if node in graph]))
     made = [node for node in dict.fromkeys([*reached, *sorted(states)]) if node in states]

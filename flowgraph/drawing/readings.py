@@ -146,7 +146,7 @@ class Readings:
         """Whether each frame's targets add up to 1."""
         return np.allclose(self.series("mass"), 1)
 
-    def table(self, quantity: str, places: Any, frames: slice = slice(None)) -> np.ndarray:
+    def stacked(self, quantity: str, places: Any, frames: slice = slice(None)) -> np.ndarray:
         """`series` for several nodes or branches, as the columns of an array."""
         distinct, place = np.unique(places, return_inverse=True)
         columns = [self.series(quantity, k, frames) for k in distinct.tolist()]
@@ -155,7 +155,7 @@ class Readings:
     def totals(self, taps: np.ndarray, sinks: np.ndarray) -> np.ndarray:
         """y·s̄ summed over all frames, for pairs of nodes."""
         (starts, j), (stops, i) = (np.unique(ends, return_inverse=True) for ends in (taps, sinks))
-        y, s = self.table("signal", starts).T, self.table("error", stops).T
+        y, s = self.stacked("signal", starts).T, self.stacked("error", stops).T
         pieces = np.array_split(np.arange(len(j)), 1 + len(j) * self.frames // 1_000_000)
         return np.concatenate([np.einsum("kt,kt->k", y[j[k]], s[i[k]]) for k in pieces])
 
@@ -182,7 +182,7 @@ class Readings:
         return diagram.names.full(diagram.wiring.outputs[targets.argmax()])
 
     @property
-    def extent(self) -> str:
+    def coverage(self) -> str:
         """All the data, in words."""
         count, steps = self.frames // self.steps, _counted(self.steps, "step")
         if not self.sequential:
@@ -192,7 +192,7 @@ class Readings:
     def summed(self, edge: int) -> str:
         """Words to put before `total`."""
         tied = " and the tied branches" * (edge in self.diagram.ties)
-        return f"Summed over {self.extent}{tied}, "
+        return f"Summed over {self.coverage}{tied}, "
 
     def notes(self) -> list[str]:
         notes = []

@@ -28,7 +28,7 @@ class Scale:
         self.values, self.legend = shading.values, shading.legend
         values = self.values[shown]
         every = values if biases is None else np.append(values, biases)
-        self.limit = span(values) or span(every) or 1.0
+        self.limit = usual_limit(values) or usual_limit(every) or 1.0
         self._clips = {1: (every > self.limit).any(), 0: False, -1: (every < -self.limit).any()}
 
     def _shares(self, values: np.ndarray) -> np.ndarray:
@@ -55,15 +55,15 @@ class Scale:
             y = top - 18 - BAR * (1 - share) / 2
             sign = ("≥ " if share > 0 else "≤ ") if self._clips[share] else ""
             scene.write(
-                plain(sign + number(share * rounded(self.limit), 4)), left + 12, y, 1, size=9.5
+                plain(sign + number(share * round_limit(self.limit), 4)), left + 12, y, 1, size=9.5
             )
 
 
-def rounded(limit: float) -> float:
+def round_limit(limit: float) -> float:
     return float(f"{limit:.2g}")
 
 
-def span(values: np.ndarray) -> float:
+def usual_limit(values: np.ndarray) -> float:
     """The largest size that is not an outlier, or 0."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     return float(sizes[sizes / OUTLIER <= np.quantile(sizes, 0.9)].max()) if len(sizes) else 0.0

@@ -34,6 +34,9 @@ MAX_NUMBERS = 600_000
 """A page holds as many epochs, patterns and steps as fit in this."""
 
 MAX_EPOCHS = 60
+MAX_SIGNALS = 20_000_000
+"""Of all the data in all the epochs of a replay, which are in memory at once."""
+
 FEW_FRAMES = 8
 """A replay gives up epochs to hold this many patterns or steps."""
 
@@ -127,6 +130,7 @@ def explore(
     now = run()
     fixed, each = picture.numbers
     room = MAX_NUMBERS // (fixed + each * min(now.frames, FEW_FRAMES))
+    room = min(room, MAX_SIGNALS // (now.frames * len(net)))
     moments = replay.moments(net, min(MAX_EPOCHS, max(room, 3))) if replay else []
     epochs = [run(moment.weights) for moment in moments] or [now]
     frames = min(now.frames, max(1, (MAX_NUMBERS // len(epochs) - fixed) // each))

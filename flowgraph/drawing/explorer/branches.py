@@ -73,7 +73,7 @@ class Picture:
         edges = range(len(shown))
         w = table.tint(lambda epoch: shown * epoch.weights, symbol("w"), steady=True)
         derivative = table.tint(
-            lambda epoch: shown * epoch.table("derivative", edges, table.held), DERIVATIVE, False
+            lambda epoch: shown * epoch.stacked("derivative", edges, table.held), DERIVATIVE, False
         )
         change = table.tint(lambda e: shown * (e.updated - e.weights), descent.CHANGE, False)
         return [w, w, w, w, w, derivative, change]

@@ -183,7 +183,7 @@ def _in_time(table: Table) -> Chart:
         moving=[[sequence(run, start) for start in starts] for run in table.epochs],
         sets="frame",
         spots=plot.spots(np.arange(table.frames) % now.steps, np.zeros(table.frames)),
-        rule=True,
+        timeline=True,
     )
 
 

@@ -41,8 +41,8 @@ class Readouts:
         self._places = {
             field: np.searchsorted(own, parts[field]) for field, own in zip(parts, distinct)
         }
-        y = table.block(lambda e: e.table("signal", taps, table.held), "y")
-        s = table.block(lambda e: e.table("error", sinks, table.held), "s")
+        y = table.block(lambda e: e.stacked("signal", taps, table.held), "y")
+        s = table.block(lambda e: e.stacked("error", sinks, table.held), "s")
         self._rule = general_rule(y, altered(s, term=True), derivative)
         self._step = (
             table.block(lambda e: e.weights[carriers], "w", descent.DIGITS),
@@ -60,7 +60,7 @@ class Readouts:
         self.columns = [
             {"head": encoded(head), "slot": run.slot} for head, run in zip(heads, cells)
         ]
-        summed = Run(" here, and "), total, Run(f" over {table.readings.extent}")
+        summed = Run(" here, and "), total, Run(f" over {table.readings.coverage}")
         bundle = [
             (_SIGMA, *symbol("w"), EQUALS, gain),
             (_SIGMA, *DERIVATIVE, EQUALS, derivative, *summed),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgraph.drawing.readings import PHRASES, Numerals, Readings
-from flowgraph.drawing.shading import rounded, span
+from flowgraph.drawing.shading import round_limit, usual_limit
 from flowgraph.drawing.text import Run, Text, numerals
 
 FIXED, FRAMED, WORDS = range(3)
@@ -73,7 +73,10 @@ class Table(Numerals):
         scales = math.prod(values.shape[:-1]) // stretch
         limits = np.array(
             [
-                [rounded(span(own) or 1.0) for own in part.reshape(scales, part.size // scales)]
+                [
+                    round_limit(usual_limit(own) or 1.0)
+                    for own in part.reshape(scales, part.size // scales)
+                ]
                 for part in np.split(values, parts, axis=-1)
             ]
         ).T.repeat(stretch, axis=0)

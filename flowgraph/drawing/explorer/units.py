@@ -66,8 +66,8 @@ class Picture:
         def lines(read: Read, legend: Text, steady: bool) -> dict[str, Any]:
             return table.tint(self._lines(read), legend, steady, [len(inner.links)] * self._opens)
 
-        signal = circles(lambda e: e.table("signal", whole.units, held), y, True)
-        error = circles(lambda e: e.table("error", whole.sums, held), s, False)
+        signal = circles(lambda e: e.stacked("signal", whole.units, held), y, True)
+        error = circles(lambda e: e.stacked("error", whole.sums, held), s, False)
         slope = table.tint(lambda e: self._slopes(e, held), (*symbol("S"), Run("′")), True)
         slope["sectors"] = True
         w = lines(lambda e: whole.gains(e.weights), symbol("w"), True)
@@ -123,7 +123,7 @@ class Picture:
     def _products(self, epoch: Descent, frames: slice) -> np.ndarray:
         """y·s̄ for each frame and link."""
         taps, sinks = self.whole.factors
-        y, s = epoch.table("signal", taps, frames), epoch.table("error", sinks, frames)
+        y, s = epoch.stacked("signal", taps, frames), epoch.stacked("error", sinks, frames)
         return y * s * self._known
 
     @cached_property
@@ -148,9 +148,9 @@ class Picture:
 
     def _slopes(self, epoch: Descent, frames: slice) -> np.ndarray:
         """A column for each nonlinearity of each unit, and one for the mean of each group."""
-        columns = [epoch.table("gain", [], frames)]
+        columns = [epoch.stacked("gain", [], frames)]
         for edges, grouped in zip(self._functions, self._grouped):
-            slopes = epoch.table("gain", edges, frames)
+            slopes = epoch.stacked("gain", edges, frames)
             columns.append(slopes.mean(axis=1, keepdims=True) if grouped and edges else slopes)
         return np.hstack(columns)
 

@@ -33,8 +33,8 @@ function followClicks(svg, chart) {
   svg.addEventListener("click", (event) => {
     const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
     const distances = chart.spots.map((spot, k) => {
-      if (!spot || (chart.rule && sequenceOf(k) !== sequenceOf(state.frame))) return Infinity;
-      return Math.hypot(spot[0] - x, chart.rule || chart.sets === "epoch" ? 0 : spot[1] - y);
+      if (!spot || (chart.timeline && sequenceOf(k) !== sequenceOf(state.frame))) return Infinity;
+      return Math.hypot(spot[0] - x, chart.timeline || chart.sets === "epoch" ? 0 : spot[1] - y);
     });
     update({ [chart.sets]: distances.indexOf(Math.min(...distances)) });
   });
@@ -54,9 +54,9 @@ function addChart(chart) {
   if (chart.spots) followClicks(svg, chart);
   watch(["epoch", "frame"], () => {
     image?.setAttribute("href", chart.images[state.epoch]);
-    addMarks(moving, chart.moving?.[state.epoch][chart.rule ? sequenceOf(state.frame) : 0] ?? []);
+    addMarks(moving, chart.moving?.[state.epoch][chart.timeline ? sequenceOf(state.frame) : 0] ?? []);
     const spot = chart.spots?.[state[chart.sets]];
-    const shape = chart.rule ? `M${spot[0]},0V${BOX.height}` : `M${spot}m-6,0a6,6 0 0 0 12,0a6,6 0 0 0 -12,0`;
+    const shape = chart.timeline ? `M${spot[0]},0V${BOX.height}` : `M${spot}m-6,0a6,6 0 0 0 12,0a6,6 0 0 0 -12,0`;
     cursor.setAttribute("d", spot ? shape : "");
   });
 }
