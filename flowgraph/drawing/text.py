@@ -97,10 +97,10 @@ def face(families: list[str], italic: bool, size: float) -> FontProperties:
 
 @functools.lru_cache(4096)
 def _advance(character: str, italic: bool) -> float:
-    """The width of a character, in units of the font size. One that the font lacks takes 1."""
+    """The width of a character, in units of the font size, or a guess if the font lacks it."""
     font = face([FONT], italic, 100)
     if not get_font(findfont(font)).get_char_index(ord(character)):
-        return 1.0
+        return 1.0 if unicodedata.east_asian_width(character) in ("W", "F") else 0.62
     fenced, fence = (
         text_to_path.get_text_width_height_descent(sample, font, ismath=False)[0]
         for sample in (f"|{character}|", "||")

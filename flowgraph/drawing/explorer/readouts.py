@@ -28,12 +28,8 @@ class Readouts:
     def __init__(
         self, whole: Links, shown: np.ndarray, chapter: Chapter, table: Table, by_line: list[Run]
     ) -> None:
-        self._whole, self._diagram, self._chapter, self._table = (
-            whole,
-            whole.diagram,
-            chapter,
-            table,
-        )
+        self._whole, self._diagram = whole, whole.diagram
+        self._chapter, self._table = chapter, table
         gain, derivative, total = by_line
         self._gain = gain
         parts = dict(zip("ysw", (*whole.factors, whole.carriers)))
@@ -70,11 +66,7 @@ class Readouts:
 
     def link(self, name: str, link: int) -> dict[str, Any]:
         whole, diagram, wiring = self._whole, self._diagram, self._diagram.wiring
-        edge, carrier, lag = (
-            int(whole.edges[link]),
-            int(whole.carriers[link]),
-            int(whole.lags[link]),
-        )
+        edge, carrier, lag = (int(own[link]) for own in (whole.edges, whole.carriers, whole.lags))
         path = whole.taps[link], whole.sinks[link]
         named, scaled = notation.parameter(diagram, carrier), path != diagram.ends(carrier)
         kind = diagram.weighted[edge] and (
