@@ -1,4 +1,4 @@
-"""A network read into flat lists, and checked on the way."""
+"""A network read into flat lists."""
 
 from __future__ import annotations
 
@@ -6,24 +6,21 @@ import contextlib
 import gc
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import networkx as nx
 import numpy as np
 
 from flowgraph import branches
-from flowgraph.branches import Attributes, Edge, Interval, Node, Symbol
-from flowgraph.errors import NetworkError
-from flowgraph.graph import insides
+from flowgraph.branches import Edge, Interval, Node, Symbol
 from flowgraph.graph.insides import Adjacency, components
-from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
+from flowgraph.graph.reading import Reading
+from flowgraph.graph.reading import ports as ports
+from flowgraph.nonlinearities import Nonlinearity
 from flowgraph.support.indexing import integers, marked
-from flowgraph.support.ranges import check
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -54,32 +51,33 @@ class Wiring:
     @cached_property
     def free(self) -> np.ndarray:
         """For each edge, its place in the vector of free weights, or -1."""
-        first = np.ones(len(self.sources), bool)
-        first[[*self.functions, *self.varying, *self.frozen, *self.ties]] = False
-        place = np.where(first, np.cumsum(first) - 1, -1)
-        place[list(self.ties)] = place[list(self.ties.values())]
+        place = np.full(len(self.sources), -1)
+        place[self.free_edges] = np.arange(len(self.free_edges))
+        if self.ties:
+            place[integers(self.ties)] = place[integers(self.ties.values())]
         return place
 
     @cached_property
     def free_edges(self) -> np.ndarray:
         """For each free weight, the first edge that carries it."""
-        first = self.free >= 0
-        first[list(self.ties)] = False
-        return np.flatnonzero(first)
+        others = [*self.functions, *self.varying, *self.frozen, *self.ties]
+        return (~marked(len(self.sources), others)).nonzero()[0]
 
     @cached_property
     def trained(self) -> tuple[np.ndarray, np.ndarray]:
         """All the edges that carry a free weight, and their places in the vector."""
-        edges = np.flatnonzero(self.free >= 0)
+        edges = (self.free >= 0).nonzero()[0] if self.ties else self.free_edges
         return edges, self.free[edges]
 
     @cached_property
     def bounds(self) -> tuple[np.ndarray, np.ndarray] | None:
         """The lowest and the highest value of each free weight, or None if all are unbounded."""
-        places = self.free[list(self.limits)]
+        places = self.free[integers(self.limits)]
         if not (free := places >= 0).any():
             return None
-        ends = np.array(list(self.limits.values()))[free]
+        ends = np.fromiter(itertools.chain.from_iterable(self.limits.values()), float).reshape(
+            -1, 2
+        )[free]
         low, high = (np.full(len(self.free_edges), end) for end in branches.OPEN)
         np.maximum.at(low, places[free], ends[:, 0])
         np.minimum.at(high, places[free], ends[:, 1])
@@ -114,7 +112,8 @@ class Wiring:
     @cached_property
     def ends(self) -> np.ndarray:
         """`sources` and `targets`, as two rows."""
-        return np.array((self.sources, self.targets), np.int64)
+        both = itertools.chain(self.sources, self.targets)
+        return np.fromiter(both, np.int64, 2 * len(self.sources)).reshape(2, -1)
 
     @property
     def instantaneous(self) -> np.ndarray:
@@ -203,12 +202,6 @@ class Gains:
     varying: dict[int, np.ndarray]
 
 
-def ports(marked: Iterable[tuple[T, Attributes]], side: str) -> list[T]:
-    """The nodes marked as "input" or "output", in order."""
-    places = {node: marks[side] for node, marks in marked if side in marks}
-    return sorted(places, key=places.__getitem__)
-
-
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
     """Pause the cycle collector, which would scan a large graph again and again as it is copied."""
@@ -224,152 +217,9 @@ def uncollected() -> Iterator[None]:
 @uncollected()
 def read(net: nx.DiGraph) -> tuple[Wiring, Gains]:
     """Take a snapshot of a network, or raise `NetworkError` for its first fault."""
-    number = dict(zip(net, itertools.count()))
-    following = insides.after(net)
-    starts, adjacency = map(number.__getitem__, following), list(following.values())
-    return from_lists(
-        net,
-        [u for u, after in zip(starts, adjacency) for _ in after],
-        list(map(number.__getitem__, itertools.chain.from_iterable(adjacency))),
-        (branch for after in adjacency for branch in after.values()),
-    )
-
-
-def from_lists(
-    net: nx.DiGraph, sources: list[int], targets: list[int], edges: Iterable[Attributes]
-) -> tuple[Wiring, Gains]:
-    """As `read`, given the numbers of each branch's ends, and its attributes."""
-    wiring = Wiring(
-        list(net), sources, targets, [], [], biases=set(), products=set(), lagging=set()
-    )
-    marked: list[tuple[int, Attributes]] = []
-    instant = set[int]()
-    for k, (node, marks) in enumerate(insides.marks(net).items()):
-        if marks or node is branches.BIAS:
-            if "input" in marks or "output" in marks:
-                marked.append((k, marks))
-            if branches.is_bias(node, marks):
-                wiring.biases.add(k)
-            if marks.get("product"):
-                wiring.products.add(k)
-            if "lags" in marks:
-                (wiring.lagging if marks["lags"] else instant).add(k)
-            if "rest" in marks:
-                check(f"the rest of node {node!r}", marks["rest"], "finite", NetworkError)
-                wiring.rest[k] = float(marks["rest"])
-    wiring.inputs, wiring.outputs = ports(marked, "input"), ports(marked, "output")
-    _check_ports(wiring, marked)
-    edges = list(edges) if wiring.products else edges
-    values = []
-    arrays: dict[int, np.ndarray] = {}
-    tied: dict[Hashable, int] = {}
-    for edge, branch in enumerate(edges):
-        value, plain = branch.get("weight"), len(branch) == 1
-        if plain and type(value) is float and value - value == 0:
-            values.append(value)
-        elif plain and type(name := branch.get("function")) is str and name in NONLINEARITIES:
-            wiring.functions[edge] = NONLINEARITIES[name]
-            values.append(0.0)
-        elif len(branch) == 2 and _within(value, branch.get("bounds")):
-            wiring.limits[edge] = branch["bounds"]
-            values.append(branch["weight"])
-        elif isinstance(value := _read_branch(wiring, edge, branch, tied), np.ndarray):
-            arrays[edge] = value
-            values.append(0.0)
-        else:
-            values.append(value)
-    wiring.lagging.update(map(wiring.targets.__getitem__, wiring.functions))
-    wiring.lagging -= instant
-    _check_nodes(wiring, edges)
-    _check_ties(wiring, values)
-    wiring.names = {name: wiring.names[name] for name in branches.in_order(wiring.names)}
-    return wiring, Gains(np.array(values, float), arrays)
-
-
-def _within(weight: Any, bounds: Any) -> bool:
-    """Whether a weight and its bounds are plain floats in order, which need no more checks."""
-    if type(weight) is not float or type(bounds) is not tuple or len(bounds) != 2:
-        return False
-    return type(bounds[0]) is type(bounds[1]) is float and bounds[0] < weight < bounds[1]
-
-
-def _read_branch(wiring: Wiring, edge: int, branch: Attributes, tied: dict[Hashable, int]) -> Any:
-    """Note what is special about a branch, and return its gain."""
-    u, v = wiring.edge(edge)
-    match branches.kind(u, v, branch):
-        case "nonlinear":
-            wiring.functions[edge] = branches.checked_function(branch["function"], u, v)
-            return 0.0
-        case "delay":
-            gain = branches.finite(branch.get("initial", 0.0), "initial value", u, v)
-            trainable = branch.get("trainable")
-            wiring.delays[edge] = bool(gain or trainable)
-        case _:
-            gain, trainable = (
-                branches.checked_gain(branch["weight"], u, v),
-                branch.get("trainable", True),
-            )
-            if isinstance(gain, np.ndarray):
-                wiring.varying[edge] = None
-                return gain
-            if isinstance(gain, Symbol) or getattr(gain, "free_symbols", None):
-                wiring.varying[edge] = gain if isinstance(gain, Symbol) else Symbol()
-                return 0.0
-            gain = branches.finite(gain, "weight", u, v)
-    if not trainable:
-        wiring.frozen.add(edge)
-    if (tie := branch.get("tie")) is not None:
-        if not isinstance(tie, Hashable):
-            raise NetworkError(f"branch {u!r} -> {v!r} has tie={tie!r}: use a hashable key")
-        if tied.setdefault(tie, edge) != edge:
-            wiring.ties[edge] = tied[tie]
-        elif isinstance(tie, str):
-            wiring.names[tie] = edge
-    if ends := branches.checked_bounds(branch, gain, u, v):
-        wiring.limits[edge] = ends
-    return gain
-
-
-def _check_ports(wiring: Wiring, marked: list[tuple[int, Attributes]]) -> None:
-    for side in "input", "output":
-        first: dict[Any, int] = {}
-        for node, marks in marked:
-            if side in marks and (other := first.setdefault(marks[side], node)) != node:
-                raise NetworkError(
-                    f"{wiring.nodes[other]!r} and {wiring.nodes[node]!r} both have {side}="
-                    f"{marks[side]!r}, so their order is unknown: give them different numbers"
-                )
-
-
-def _check_nodes(wiring: Wiring, edges: Any) -> None:
-    for node in wiring.biases.intersection(itertools.chain(wiring.targets, wiring.inputs)):
-        name = wiring.nodes[node]
-        raise NetworkError(f"{name!r} is fixed at 1: remove the branch or input that feeds it")
-    for node in wiring.products:
-        name = wiring.nodes[node]
-        if not wiring.incoming[node]:
-            raise NetworkError(f"product node {name!r} has no factors: add some, or remove it")
-        for edge in wiring.incoming[node]:
-            branch = edges[edge]
-            unit = edge not in wiring.varying and branch.get("weight") == 1
-            if not unit or branch.get("trainable") or branch.get("tie") is not None:
-                raise NetworkError(
-                    f"branch {wiring.edge(edge)[0]!r} -> {name!r} enters a product node, so it "
-                    "must be a fixed gain of 1: lead it to a new node, and make that the factor"
-                )
-            wiring.frozen.add(edge)
-
-
-def _check_ties(wiring: Wiring, values: list[float]) -> None:
-    for edge, first in wiring.ties.items():
-        if values[edge] != values[first]:
-            fault = f"their weights are {values[first]} and {values[edge]}: use set_weight"
-        elif (edge in wiring.frozen) != (first in wiring.frozen):
-            fault = "only one is trainable: freeze both or neither"
-        else:
-            continue
-        (a, b), (u, v) = wiring.edge(first), wiring.edge(edge)
-        raise NetworkError(f"branches {a!r} -> {b!r} and {u!r} -> {v!r} are tied, but {fault}")
+    found = Reading(net)
+    wiring = Wiring(*map(vars(found).__getitem__, Wiring.__match_args__))
+    return wiring, Gains(np.fromiter(found.values, float, len(found.values)), found.arrays)
 
 
 def _by_node(ends: list[int], count: int) -> list[list[int]]:
