@@ -48,8 +48,8 @@ class Specimens:
             (edges,) = marked(len(alone), wiring.products)[wiring.ends[1]].nonzero()
             gains[edges] = False
             for products, factors in _by_arity(*wiring.ends[:, edges]):
-                product = self._node(products, product=True)
-                self._branches += [(self._node(f), product, {"weight": 1.0}) for f in factors]
+                product = self._stand_in(products, product=True)
+                self._branches += [(self._stand_in(f), product, {"weight": 1.0}) for f in factors]
         self._add(gains.nonzero()[0], {"weight": float(len(self.edges))})
         self.network = Network.assemble({}, enumerate(self._marks), self._branches, copy=False)
 
@@ -58,7 +58,7 @@ class Specimens:
         """The specimens of the backpropagation network."""
         return transforms.transpose(transforms.linearize(self.network))
 
-    def _node(self, nodes: np.ndarray, **marks: Any) -> int:
+    def _stand_in(self, nodes: np.ndarray, **marks: Any) -> int:
         self.nodes.append(nodes)
         self._marks.append(marks)
         return len(self.nodes) - 1
@@ -66,7 +66,7 @@ class Specimens:
     def _add(self, edges: np.ndarray, branch: dict[str, Any]) -> None:
         if len(edges):
             sources, targets = self._ends.take(edges, axis=1)
-            self._branches.append((self._node(sources), self._node(targets), branch))
+            self._branches.append((self._stand_in(sources), self._stand_in(targets), branch))
             self.edges.append(edges)
 
 

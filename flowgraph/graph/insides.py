@@ -6,10 +6,14 @@ large network takes to build and read. `tests/test_insides.py` checks all that i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import networkx as nx
+import numpy as np
+
+from flowgraph.support.indexing import order
 
 T = TypeVar("T")
 Adjacency = Mapping[Hashable, Mapping[Hashable, dict[str, Any]]]
@@ -44,6 +48,22 @@ def fill(
         marked[node], following[node], preceding[node] = attributes, {}, {}
     for u, v, attributes in edges:
         following[u][v] = preceding[v][u] = attributes
+
+
+def fill_numbered(
+    graph: nx.DiGraph,
+    nodes: Sequence[Hashable],
+    marks: Iterable[dict[str, Any]],
+    ends: tuple[np.ndarray, np.ndarray],
+    attributes: Sequence[dict[str, Any]],
+) -> None:
+    """As `fill`, for edges whose `ends` are places among the nodes. It loops in C alone."""
+    names, edges = (np.fromiter(items, object, len(items)) for items in (nodes, attributes))
+    graph._node.update(zip(nodes, marks))
+    for (own, other), filed in (ends, graph._adj), (ends[::-1], graph._pred):
+        by_node, counts = order(own), np.bincount(own, minlength=len(nodes)).tolist()
+        pairs = zip(names[other[by_node]], edges[by_node])
+        filed.update(zip(nodes, map(dict, map(itertools.islice, itertools.repeat(pairs), counts))))
 
 
 def remembered(graph: nx.DiGraph, find: Callable[[nx.DiGraph], T], anew: bool = False) -> T:

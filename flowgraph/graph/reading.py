@@ -134,6 +134,11 @@ class Reading:
         if len(branch) == 1 and type(name) is str and name in NONLINEARITIES:
             self.functions[edge] = NONLINEARITIES[name]
             return None
+        delay, initial = branch.get("delay"), branch.get("initial", 0)
+        plain = len(branch) == 2 and type(delay) is int and type(initial) is float
+        if plain and delay == 1 and initial - initial == 0:
+            self.delays[edge] = initial != 0
+            return initial
         u, v = self._edge(edge)
         match branches.kind(u, v, branch):
             case "nonlinear":

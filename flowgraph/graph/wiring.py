@@ -75,9 +75,8 @@ class Wiring:
         places = self.free[integers(self.limits)]
         if not (free := places >= 0).any():
             return None
-        ends = np.fromiter(itertools.chain.from_iterable(self.limits.values()), float).reshape(
-            -1, 2
-        )[free]
+        ends = np.fromiter(itertools.chain.from_iterable(self.limits.values()), float)
+        ends = ends.reshape(-1, 2)[free]
         low, high = (np.full(len(self.free_edges), end) for end in branches.OPEN)
         np.maximum.at(low, places[free], ends[:, 0])
         np.minimum.at(high, places[free], ends[:, 1])

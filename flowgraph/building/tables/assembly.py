@@ -25,6 +25,7 @@ from flowgraph.graph.table import BRANCH_KEYS
 from flowgraph.graph.weights import draws
 from flowgraph.graph.wiring import uncollected
 from flowgraph.network import MAX_DELAY, Network
+from flowgraph.support.indexing import order
 from flowgraph.support.ranges import WHOLE, Whole, check
 
 
@@ -48,8 +49,8 @@ def build(
 
     # The draws follow the order of the branches, as those of `randomize` do.
     drawn = np.empty(len(own.biased) + len(rows))
-    order = np.argsort(np.append(np.full(len(own.biased), own.bias), starts), kind="stable")
-    drawn[order] = draws(settings.seed, len(order))
+    by_source = order(np.append(np.full(len(own.biased), own.bias), starts))
+    drawn[by_source] = draws(settings.seed, len(drawn))
     fan_in = np.bincount(sums, factors**2, len(draft.names)).astype(float)
     fan_in[own.biased] += 1
     fan_in[fan_in == 0] = 1
@@ -59,9 +60,10 @@ def build(
     weights.draw(drawn[len(own.biased) :], fan_in[sums])
 
     draft.join(own.bias, own.biased, own.biases.gains())
-    starts, sums, branches = weighted(
-        draft, starts, sums, owners, own.nodes[named.targets], weights, factors
-    )
-    links.keep(branches, rows.tolist() if links.columns else (), BRANCH_KEYS)
-    draft.join(apart(draft, starts, sums, owners), sums, branches)
+    weights = weighted(draft, starts, sums, owners, own.nodes[named.targets], weights, factors)
+    # Branches that are made in the network's order lie in it in memory, and are read much faster.
+    by_source = order(starts := apart(draft, starts, sums, owners))
+    branches = weights.select(by_source).gains()
+    links.keep(branches, rows[by_source].tolist() if links.columns else (), BRANCH_KEYS)
+    draft.join(starts[by_source], sums[by_source], branches)
     return draft.network(attributes)

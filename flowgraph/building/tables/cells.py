@@ -25,6 +25,8 @@ def is_blank(cell: Any) -> bool:
 
 def as_name(cell: Any) -> Any:
     """A cell as a node or a tie, or None if blank. Files pad text, and make lists of tuples."""
+    if type(cell) is int:
+        return cell
     cell = cell.item() if isinstance(cell, np.generic) else cell
     if is_blank(cell):
         return None

@@ -12,6 +12,7 @@ import numpy as np
 
 from flowgraph.branches import Node
 from flowgraph.errors import NetworkError
+from flowgraph.graph import insides
 from flowgraph.network import Network
 
 
@@ -39,14 +40,11 @@ class Draft:
         self.branches += branches
 
     def network(self, attributes: Mapping[str, Any]) -> Network:
-        names = np.fromiter(self.names, object, len(self.names))
+        net, marks = Network(), [self.marks.get(k) or {} for k in range(len(self.names))]
+        net.graph.update(attributes)
         sources, targets = map(np.concatenate, zip(*self.ends))
-        order = np.argsort(sources, kind="stable")  # which keeps one node's branches in the cache
-        branches = np.fromiter(self.branches, object, len(order))[order]
-        nodes = ((name, self.marks.get(k) or {}) for k, name in enumerate(self.names))
-        edges = zip(names[sources[order]], names[targets[order]], branches)
-        net = Network.assemble(attributes, nodes, edges, copy=False)
-        if len(net) < len(names):
+        insides.fill_numbered(net, self.names, marks, (sources, targets), self.branches)
+        if len(net) < len(self.names):
             ((name, _),) = Counter(self.names).most_common(1)
             raise NetworkError(f"the network needs the name {name!r} for itself: rename that unit")
         return net

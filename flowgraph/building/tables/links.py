@@ -10,16 +10,18 @@ A link costs one branch. What else it needs, it shares with other links:
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
 
 import numpy as np
 
+from flowgraph.branches import OPEN
 from flowgraph.building.tables.cells import Table
 from flowgraph.building.tables.draft import Draft, fixed
 from flowgraph.building.tables.names import Names
 from flowgraph.building.tables.weights import Weights
 from flowgraph.errors import NetworkError
 from flowgraph.network import MAX_DELAY
+from flowgraph.support.indexing import order
 
 MAX_DELAY_NODES = 20_000_000
 
@@ -66,8 +68,10 @@ def delays_of(links: Table, rows: np.ndarray, named: Names, delay: int) -> np.nd
 def _groups(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each distinct pair of these two columns, and each row's pair."""
     key = columns[0] * (columns[1].max(initial=0) + 1) + columns[1]
-    _, first, group = np.unique(key, return_index=True, return_inverse=True)
-    return first, group
+    rows, group = order(key), np.empty(len(key), int)
+    fresh = np.diff(key[rows], prepend=-1) > 0
+    group[rows] = fresh.cumsum() - 1
+    return rows[fresh], group
 
 
 def delayed(draft: Draft, owners: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -79,21 +83,18 @@ def delayed(draft: Draft, owners: np.ndarray, steps: np.ndarray) -> np.ndarray:
         raise NetworkError(
             f"the delays need {count:,} nodes, over the limit of {MAX_DELAY_NODES:,}: shorten them"
         )
-    first, group = _groups(owners[rows], steps[rows])
-    lines: dict[int, list[int]] = {}
-    taps, earlier = np.zeros(len(first), int), []
-    for k in np.argsort(first).tolist():
-        owner, delay = int(owners[rows[first[k]]]), int(steps[rows[first[k]]])
-        line = lines.setdefault(owner, [owner])
-        while len(line) <= delay:
-            earlier.append(line[-1])
-            draft.names.append((draft.names[owner], "delay", len(line)))
-            line.append(len(draft.names) - 1)
-        taps[k] = line[delay]
-    later = np.arange(len(longest), len(draft.names))
-    draft.join(earlier, later, [{"delay": 1, "initial": 0.0} for _ in earlier])
+    owner, tap = np.arange(len(longest)).repeat(longest), longest.cumsum() - longest - 1
+    back, taps = np.arange(count) - tap[owner], tap[owners[rows]] + steps[rows]
+    # A node is laid when the first link needs it, or one further down its line.
+    needed = (owner + 1) * len(steps)
+    np.minimum.at(needed, taps, owners[rows] * len(steps) + rows)
+    laid = order(np.minimum.accumulate(needed[::-1])[::-1] - owner * len(steps))
+    names, nodes = map(draft.names.__getitem__, owner[laid].tolist()), np.empty(count, int)
+    nodes[laid] = draft.add([*zip(names, itertools.repeat("delay"), back[laid].tolist())])
+    earlier = np.where(back > 1, np.roll(nodes, 1), owner)[laid]
+    draft.join(earlier, nodes[laid], [{"delay": 1, "initial": 0.0} for _ in range(count)])
     starts = owners.copy()
-    starts[rows] = taps[group]
+    starts[rows] = nodes[taps]
     return starts
 
 
@@ -118,15 +119,15 @@ def weighted(
     targets: np.ndarray,
     weights: Weights,
     factors: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
-    """The ends and the attributes of each link's own branch.
+) -> Weights:
+    """The weight of each link's own branch. Its ends are left in `starts` and `sums`.
 
     That of a link with a factor holds the factor. Its weight is on a branch that it shares with
     the others of its tie and source, or of its tie and target, whichever makes fewer.
     """
     rows = np.flatnonzero(factors != 1)
     if not len(rows):
-        return starts, sums, weights.gains()
+        return weights
     tie = weights.leaders[rows]
     sides = [_groups(tie, ends[rows]) for ends in (starts, sums)]
     counts = [np.bincount(tie[first], minlength=len(factors)) for first, _ in sides]
@@ -140,18 +141,18 @@ def weighted(
         pair = (ends[shared], nodes) if before else (nodes, ends[shared])
         draft.join(pair[0], pair[1], weights.select(shared).gains())
         ends[rows[chosen]] = nodes[(np.cumsum(used) - 1)[group[chosen]]]
-    branches, plain = np.empty(len(factors), object), np.flatnonzero(factors == 1)
-    branches[rows], branches[plain] = fixed(factors[rows]), weights.select(plain).gains()
-    return starts, sums, branches.tolist()
+    own = weights.select(np.arange(len(factors)))
+    own.value[rows], own.trainable[rows], own.tie[rows] = factors[rows], False, -1
+    own.low[rows], own.high[rows] = OPEN
+    return own
 
 
 def apart(draft: Draft, starts: np.ndarray, ends: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """A pair of nodes takes one branch, so the nth parallel link starts at the nth copy."""
     key = starts * len(draft.names) + ends
-    order = np.argsort(key, kind="stable")
-    places = np.arange(len(key))
-    rank = places - np.maximum.accumulate(np.where(np.diff(key[order], prepend=-1), places, 0))
-    rows = order[rank > 0]
+    by_pair, places = order(key), np.arange(len(key))
+    rank = places - np.maximum.accumulate(np.where(np.diff(key[by_pair], prepend=-1), places, 0))
+    rows = by_pair[rank > 0]
     first, group = _groups(starts[rows], rank[rank > 0])
     copies = draft.helpers(owners[rows[first]], "copy")
     draft.join(starts[rows[first]], copies, fixed(np.ones(len(first))))

@@ -83,9 +83,10 @@ class Weights:
 
     def gains(self) -> list[dict[str, Any]]:
         """The attributes of a branch for each row."""
-        gains: list[dict[str, Any]] = [{"weight": value} for value in self.value.tolist()]
-        for row in np.flatnonzero(~self.trainable).tolist():
-            gains[row]["trainable"] = False
+        gains: list[dict[str, Any]] = [
+            {"weight": value} if trains else {"weight": value, "trainable": False}
+            for value, trains in zip(self.value.tolist(), self.trainable.tolist())
+        ]
         rows = np.flatnonzero(self.tie >= 0)
         for row, tie in zip(rows.tolist(), self.tie[rows].tolist()):
             gains[row]["tie"] = self.ties[tie]
