@@ -217,6 +217,9 @@ def test_a_callback_sees_the_current_weights_and_may_not_rewire():
     shared = net.edges & before.edges
     assert all(net.edges[edge] == before.edges[edge] for edge in shared)
     assert net.get_weight("x1", "o1") == 0.25
+    for change in lambda _: net.freeze("h1"), lambda _: net.set_weight("x1", "o1", 3):
+        with pytest.raises(fg.errors.NetworkError, match="changed the network"):
+            fg.train(net, x, [1, 0], callback=change)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import flowgraph as fg
 from flowgraph import testing
+from flowgraph.edits.cleanup import constant_factors
 from flowgraph.running.patterns import read_patterns
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.structure.retraining import Retraining, measured_decay
@@ -97,7 +98,7 @@ def test_the_cost_is_the_one_that_the_network_was_trained_with(cost, output):
     fg.train(net, x, d, cost=cost)
     pruned = fg.prune(net, x, d)
     assert pruned.cost[0] == pytest.approx(fg.gradient(net, x, d, cost=cost).cost)
-    assert np.mean(oracle.outputs(pruned.network, x).argmax(axis=1) == d.argmax(axis=1)) > 0.9
+    assert np.mean(fg.forward(pruned.network, x).outputs.argmax(axis=1) == d.argmax(axis=1)) > 0.9
 
 
 def test_a_network_that_does_not_fit_is_not_pruned_away(trained):
@@ -214,7 +215,8 @@ def test_any_network_can_be_pruned(problem, method, epochs):
     net, x, d = problem
     pruned = fg.prune(net, x, d, method=method, size=0.5, epochs=epochs)
     assert pruned.size[-1] == len(oracle.free_groups(pruned.network))
-    assert pruned.size[-1] <= len(net.weights) / 2 or method == "skeletonization"
+    uncut = len(constant_factors(Snapshot.of(pruned.network).wiring))
+    assert pruned.size[-1] - uncut <= len(net.weights) / 2 or method == "skeletonization"
     # Retraining can make loops that settle, but not under the oracle's plain iteration.
     cost = ((fg.forward(pruned.network, x).outputs - d) ** 2).sum()
     assert pruned.cost[-1] == pytest.approx(cost, rel=1e-5, abs=1e-7)

@@ -90,7 +90,8 @@ class Search:
         net.weights = project(cut.weights, wiring.bounds)
         for edge in wiring.delays:
             if wiring.free[edge] in cut.places:  # an initial value, whose delay has to stay
-                del net.edges[wiring.edge(edge)]["trainable"]
+                for key in "trainable", "tie", "bounds":
+                    net.edges[wiring.edge(edge)].pop(key, None)
         simplify(net)
         if self.epochs:
             self.job.train(net, self.epochs, self.limit)

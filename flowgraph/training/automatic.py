@@ -103,15 +103,12 @@ class Automatic(Optimizer):
         # On other data or another wiring, what an earlier call decided stands.
         if fresh := memory.here.setdefault("fresh", self._searches and "decay" not in memory):
             weights = _started(course, objective, weights, True)
-        decay = (
-            0.0
-            if problem.penalty
-            else memory.get("decay", 0.0)
-            if self.decay is None
-            else self.decay
-        )
-        if fresh and self.decay is None and problem.penalty is None:
+        if problem.penalty is not None:
+            decay = 0.0
+        elif self.decay is None and fresh:
             decay, weights = searches.choose_decay(course, objective, weights, method)
+        else:
+            decay = memory.get("decay", 0.0) if self.decay is None else self.decay
         memory["decay"] = choices["decay"] = float(decay)
         objective = objective.with_decay(decay)
         if fresh and isinstance(method, LBFGS):

@@ -132,7 +132,10 @@ def train(
     epochs = limit if epochs is None else epochs
     job = Job(optimizer, epochs, rules, stalled, callbacks, display, progress)
     try:
-        history, net.weights = _best_run(job, problem, restarts, resume)
+        history, weights = _best_run(job, problem, restarts, resume)
+        if display is not None and history.reason != INTERRUPTED:
+            display.check()
+        net.weights = weights
     except BaseException:
         if display is not None:
             display.restore()

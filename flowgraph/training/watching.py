@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import math
+import operator
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from itertools import starmap, zip_longest
 from typing import Any
 
 import numpy as np
 
 from flowgraph.errors import NetworkError
-from flowgraph.graph.wiring import read
 from flowgraph.history import Progress
 from flowgraph.network import Network
-from flowgraph.program import Program
+from flowgraph.program import Program, snapshot_of
 from flowgraph.running.snapshot import Snapshot
 
 Watcher = Callable[[Progress], Any]
 
+_CHANGED = (
+    "a callback or stopping rule changed the network during training: change a copy, or change it "
+    "between calls and go on with resume=history"
+)
 _turns = threading.RLock()  # restarts in threads show their weights in one network
 
 
@@ -32,37 +37,49 @@ def watchers(given: Any, name: str) -> list[Watcher]:
 
 
 class Display:
-    """Keeps the user's network up to date while the user's own functions run."""
+    """Keeps the user's network up to date while the user's own functions run.
+
+    It holds the branches themselves, since reading a network takes longer than many an epoch.
+    """
 
     def __init__(self, net: Network | Program, snapshot: Snapshot, shared: bool) -> None:
         self._net, self._snapshot, self._shared = net, snapshot, shared
-        self._branches = [b for _, _, b in net.branches()] if isinstance(net, Network) else []
+        self._shown = snapshot.weights
+        self._branches = [*net.branches()] if isinstance(net, Network) else []
+        edges = snapshot.wiring.trained[0].tolist() if self._branches else []
+        free = (self._branches[edge][2] for edge in edges)
+        self._slots = [(branch, "initial" if "delay" in branch else "weight") for branch in free]
 
     @contextlib.contextmanager
     def showing(self, weights: np.ndarray) -> Iterator[None]:
         with _turns if self._shared else contextlib.nullcontext():
-            self._net.weights = weights
+            values = self._show(weights.copy())
             yield
-            if not self._untouched(weights):
-                raise NetworkError(
-                    "a callback or stopping rule changed the network during training: change a "
-                    "copy, or change it between calls and go on with resume=history"
-                )
+            if isinstance(self._net, Program):
+                self.check()
+                return
+            rewired = any(starmap(operator.ne, zip_longest(self._net.branches(), self._branches)))
+            if rewired or values != [*starmap(dict.get, self._slots)]:
+                raise NetworkError(_CHANGED)
 
-    def _untouched(self, weights: np.ndarray) -> bool:
-        if isinstance(self._net, Program):
-            return np.array_equal(self._net.weights, weights)
-        (wiring, gains), shown = read(self._net), self._snapshot.at(weights)
-        return wiring == shown.wiring and np.array_equal(gains.constant, shown.gains.constant)
+    def check(self) -> None:
+        """Refuse any change at all, such as freezing a gain. `showing` looks only for the usual."""
+        now, shown = snapshot_of(self._net), self._snapshot.at(self._shown)
+        same = now.wiring == shown.wiring
+        if not (same and np.array_equal(now.gains.constant, shown.gains.constant)):
+            raise NetworkError(_CHANGED)
 
     def restore(self) -> None:
         """Put the first weights back on the branches that had them, whatever was rewired since."""
+        self._show(self._snapshot.weights)
+
+    def _show(self, weights: np.ndarray) -> list[float]:
+        self._shown, values = weights, weights[self._snapshot.wiring.trained[1]].tolist()
         if isinstance(self._net, Program):
-            self._net.weights = self._snapshot.weights
-        first = self._snapshot.gains.constant.tolist()
-        for edge in self._snapshot.wiring.trained[0].tolist() if self._branches else ():
-            branch = self._branches[edge]
-            branch["initial" if "delay" in branch else "weight"] = first[edge]
+            self._net.weights = weights
+        for (branch, key), value in zip(self._slots, values):
+            branch[key] = value
+        return values
 
 
 class Bar:
