@@ -296,7 +296,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Any, piece: bool) -> Self:
         first = not (piece and self.__sklearn_is_fitted__())
-        several = y is not None and type_of_target(y, "y") == "multilabel-indicator"
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        several = len(shape) == 2 and type_of_target(y, "y") == "multilabel-indicator"
         x, given = validate_data(self, X, y, reset=first, multi_output=several, **_TABLE)
         check_classification_targets(given)
         given = given.toarray() if hasattr(given, "toarray") else given
