@@ -13,22 +13,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowgraph.data.arrays import NO_SPANS, Data
+from flowgraph.data.arrays import Data
 from flowgraph.data.state import StateArray
-from flowgraph.derivatives.joint import Derived, with_increments
+from flowgraph.derivatives.increments import Increments
 from flowgraph.engine.rule import derivative
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
 from flowgraph.results import Gradient
 from flowgraph.running.costs import Cost, curvature
-from flowgraph.running.patterns import chunks
+from flowgraph.running.patterns import chunks, windows
 from flowgraph.running.snapshot import Snapshot, score
 
 MAX_JACOBIAN = 1 << 28
 MAX_REAL_TIME = 10_000
+_BLOCK = 1 << 19  # numbers
 
 Block = tuple[Data, np.ndarray, np.ndarray]
 """Some rows of the data, their outputs, and the derivatives as (rows, outputs, weights)."""
+
+Carried = tuple[Any, ...]
+"""The state of each sequence, and its derivatives for the weights."""
 
 
 def jacobian(net: Network, x: ArrayLike) -> np.ndarray:
@@ -89,15 +93,15 @@ class RealTime:
     """Carries each sequence's state, and its derivative for each weight, from call to call."""
 
     def __init__(self, cost: str | Cost) -> None:
-        self._cost, self._states = cost, list[Any]()
+        self._cost, self._carried = cost, list[Carried]()
 
     def advance(
         self, snapshot: Snapshot, data: Data, going: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """The cost of the next steps and its gradient. `going` marks the sequences that go on."""
-        self._states = [s for s, on in zip(self._states or [None] * len(going), going) if on]
+        self._carried = [(state[going], slopes[going]) for state, slopes in self._carried]
         total, vector = 0.0, np.zeros(len(snapshot.wiring.free_edges))
-        for part, o, block in blocks(snapshot, data, self._cost, self._states):
+        for part, o, block in blocks(snapshot, data, self._cost, self._carried):
             value, errors = score(self._cost, o, part.d, part.mask)
             total += value
             vector += np.einsum("rk,rkw->w", errors, block)
@@ -105,15 +109,15 @@ class RealTime:
 
 
 def blocks(
-    snapshot: Snapshot, data: Data, cost: Any, states: list[Any] | None = None
+    snapshot: Snapshot, data: Data, cost: Any, carried: list[Carried] | None = None
 ) -> Iterator[Block]:
-    """The Jacobian in pieces. `states` carries each sequence's derivatives from call to call."""
+    """The Jacobian in pieces. `carried` starts empty, and takes sequences from call to call."""
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight: add a trainable gain")
     data.require_finite()  # the engine sees only pieces, so it would name the wrong place
     if not snapshot.wiring.delays:
         return _by_transposing(snapshot, data, cost)
-    return _by_linearizing(snapshot, data, cost, [None] * data.count if states is None else states)
+    return _by_linearizing(snapshot, data, cost, carried)
 
 
 def _by_transposing(snapshot: Snapshot, data: Data, cost: Any) -> Iterator[Block]:
@@ -136,32 +140,30 @@ def _by_transposing(snapshot: Snapshot, data: Data, cost: Any) -> Iterator[Block
 
 
 def _by_linearizing(
-    snapshot: Snapshot, data: Data, cost: Any, states: list[Any]
+    snapshot: Snapshot, data: Data, cost: Any, carried: list[Carried] | None
 ) -> Iterator[Block]:
-    count, inputs = len(snapshot.wiring.free_edges), len(snapshot.wiring.inputs)
+    count, outputs = len(snapshot.wiring.free_edges), len(snapshot.wiring.outputs)
     if count > MAX_REAL_TIME:
         raise ValueError(
             f"forward derivatives take up to {MAX_REAL_TIME:,} free weights, but the network has "
             f"{count:,}: use backpropagation through time"
         )
-    derived = Derived.of(snapshot, cost, with_increments, True)
-    joint, starts = derived.snapshot(snapshot), derived.state(snapshot, data)
-    outputs = len(snapshot.wiring.outputs)
-    window = max(1, min(data.steps, (1 << 19) // (count * (count + inputs))))
-    lanes = np.zeros((count, window, inputs + count), snapshot.dtype)
-    lanes[np.arange(count), :, inputs + np.arange(count)] = 1
-    spans = data.extents().tolist()
-    for item, (first, length) in enumerate(spans):
-        if starts is not None and states[item] is None:
-            states[item] = np.tile(starts[item], (count, 1))
-        for start in range(first, first + length, window):
-            rows = slice(start, min(start + window, first + length))
-            x = data.x[rows]
-            d, mask = (a if a is None else a[rows] for a in (data.d, data.mask))
-            lanes[:, : len(x), :inputs] = x
-            each = np.column_stack([np.arange(count) * window, np.full(count, len(x))]).ravel()
-            run = Data(lanes.reshape(count * window, -1), count, window, (count, window), each)
-            run.state, states[item] = states[item], joint.new_state(run)
-            seen = joint.observe(run, None, states[item]).reshape(count, window, -1)[:, : len(x)]
-            part = Data(x, 1, len(x), (len(x),), NO_SPANS, d, mask)
-            yield part, seen[0, :, :outputs], seen[:, :, outputs:].transpose(1, 2, 0)
+    increments, row = Increments(snapshot, cost), count * (outputs + len(snapshot.wiring.inputs))
+    # A block has many whole sequences, or one window of one.
+    window = max(1, _BLOCK // row)
+    size = max(1, _BLOCK // (row * data.steps + count * (count + len(snapshot.wiring.delayed))))
+    parts, ends = -(-data.count // size) * -(-data.steps // window), list[Carried]()
+    for k, group in enumerate(data.batches(size) if size < data.count else [data]):
+        items = slice(k * size, (k + 1) * size)
+        state, slopes = (a[items] for a in carried[0]) if carried else (group.state, None)
+        for part, _ in windows(group.compact(), window) if group.steps else ():
+            o, block, state, slopes = increments.run(
+                replace(part, state=state), True, False, slopes, parts
+            )
+            if np.isnan(o).any():
+                snapshot.explain(data, None)
+            yield part, o, block
+        if carried is not None and slopes is not None:
+            ends.append((state, slopes))
+    if carried is not None and ends:
+        carried[:] = [tuple(map(np.concatenate, zip(*ends)))]

@@ -80,23 +80,24 @@ def _factors(joint: Network, gain: Slope | Cofactor) -> Sequence[Node]:
     return [slope]
 
 
-def with_increments(net: Network, wiring: Wiring, as_inputs: bool) -> Network:
+def with_increments(net: Network, wiring: Wiring, as_signals: bool) -> Network:
     """A numbered network joined to the increments that a change of its free weights causes.
 
     As in figure C1.2.13, the change dw of the gain j → i adds y_j·dw into node i's twin. The
-    changes are extra inputs, or else gains with labels that follow those of the edges.
+    changes are the nodes ("change", k), or else gains with labels that follow those of the edges.
     """
     linear = linearize(net)
     set_ports(linear, "input", [])
     joint = join(net, linear)
-    for place in range(len(wiring.free_edges) * as_inputs):
-        joint.add_input(("change", place))
     for edge in wiring.trained[0].tolist():
         source: Node = wiring.sources[edge]
         twin, place = (wiring.targets[edge], "twin"), int(wiring.free[edge])
         if edge in wiring.delays:
-            joint.add_delay("nothing", source := ("first step", edge), initial=1.0)
-        if as_inputs:
+            joint.add_node(source := ("first step", edge))
+            if not as_signals:
+                joint.add_delay("nothing", source, initial=1.0)
+        if as_signals:
+            joint.add_node(("change", place))
             joint.add_product(("increment", edge), [source, ("change", place)])
             joint.add_gain(("increment", edge), twin, 1.0, trainable=False)
         else:

@@ -111,6 +111,7 @@ class Arrays(NamedTuple):
     d: Any
     mask: Any
     spans: Any  # each item's first row and length; without them, items have `steps` rows each
+    leads: Any  # per item, its first steps that have neither outputs nor targets
     initial: Any  # per item, the state to start from, in place of the initial values
     final: Any  # per item, takes the state after the last step
     observed: Any  # a list of slots in the last network that is run
@@ -119,7 +120,7 @@ class Arrays(NamedTuple):
 
 
 def _observe(tile: Tile, a: Arrays, frame: Pointer, step: Value) -> None:
-    tile.save(a.out, tile.rows(step), frame, a.observed, tile.alive(step))
+    tile.save(a.out, tile.rows(step), frame, a.observed, tile.counts(step))
 
 
 def _lend_room(tile: Tile, h: Header, frame: Pointer) -> None:
@@ -185,13 +186,14 @@ def _backward(
         for step, frame, forward in steps(first, count):
             alive, weights = tile.flag(tile.alive(step)), frame + targets[0] * lanes
             (frame + ALIVE * lanes).store(alive)
+            counts = tile.flag(tile.counts(step))
             _lend_room(tile, h, frame)
             tile.load(a.d, tile.rows(step), frame, targets)
             with when(masked):
                 tile.load(a.mask, tile.rows(step), weights, targets)
             for k in loop(targets[0]):
                 weight = weights + targets[1 + k] * lanes
-                weight.store(masked.where(weight.load(lanes) * alive, alive))
+                weight.store(masked.where(weight.load(lanes) * counts, counts))
             cost.value += trace.call(at(h.score)[0], at(h.score), frame, forward, a.w, g, count)
         for step, frame, forward in steps(first, count):
             tile.step(h.back_ops, h.back_count, step, frame, forward, a.w, g)
@@ -209,7 +211,9 @@ def arguments(work: Pointer) -> tuple[Header, Arrays, Value, Value, Value]:
     header, first, end, steps, *arrays = (given[k] for k in range(4 + len(Arrays._fields)))
     h = Header(*(at(header)[k] for k in range(len(Header._fields))))
     a = Arrays(*(Pointer(address.ir, work.element) for address in arrays))
-    a = a._replace(spans=at(a.spans.address), observed=at(a.observed.address))
+    a = a._replace(
+        spans=at(a.spans.address), leads=at(a.leads.address), observed=at(a.observed.address)
+    )
     Pointer(work.ir, INT)[0] = Failure.NONE
     return h, a, first, end, steps
 
@@ -223,7 +227,7 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
 
     def tiles(first: Value, end: Value) -> Iterator[Tile]:
         for item in loop(end, t.lanes, first):
-            yield Tile(t, work, nan, a.spans, item, end, steps)
+            yield Tile(t, work, nan, a.spans, item, end, steps, a.leads)
 
     if not taped:
         for tile in tiles(first, end):
@@ -263,5 +267,5 @@ def _enter(kernel: Value, work: Value, box: Value, drive: Value, *arguments: Val
 def entry(bits: int) -> Callable[..., float]:
     """What Python calls. It runs `drive` on a workspace, or has `kernel` post that to a `box`."""
     lists, flat, table = calling.INTEGERS, calling.floats(bits, 1), calling.floats(bits, 2)
-    arrays = Arrays(flat, table, table, table, lists, table, table, lists, table, flat)
+    arrays = Arrays(flat, table, table, table, lists, lists, table, table, lists, table, flat)
     return calling.entry(_enter, (*[int] * 8, *arrays))

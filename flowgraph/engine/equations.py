@@ -149,17 +149,17 @@ class Frame:
             self._totals[slot] = self._equations.total(self._terms.get(slot, ()))
         return self._totals[slot]
 
-    def _factors(self, slot: int) -> Term:
-        """A slot's signal, or if that is a fixed gain times another signal, those two."""
+    def _factors(self, slot: int, whole: bool = False) -> Term:
+        """A slot's signal. A product is left in two if one is fixed, or if taken `whole`."""
         if len(terms := self._terms.get(slot, ())) == 1:
             gain, signal = self._equations.split(terms[0])
-            if gain.fixed:
+            if gain.fixed or whole:
                 return gain, signal
         return (self[slot],)
 
     def _gains(self, sources: Iterable[int], positions: Iterable[int]) -> list[Term]:
-        weights = map(self._equations.weight, positions)
-        return [(weight, *self._factors(source)) for weight, source in zip(weights, sources)]
+        pairs, one = zip(map(self._equations.weight, positions), sources), self._equations.one
+        return [(weight, *self._factors(source, weight is one)) for weight, source in pairs]
 
     def _sparse(self, op: Op, packed: bool, *_: Any) -> Iterable[tuple[int, list[Term]]]:
         at, weight = op.table, op.weight

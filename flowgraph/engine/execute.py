@@ -6,12 +6,13 @@ import itertools
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, NoReturn
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import driver, straight, threads, workers
+from flowgraph.engine import driver, lines, segments, straight, threads, workers
 from flowgraph.engine.plan import Linked, Plan, Want, aligned
 from flowgraph.engine.sweeps import Fault
 from flowgraph.engine.tile import REPORT, Failure
@@ -67,12 +68,30 @@ def execute(
     count, width = data.count, len(plan.wiring.delayed) + len(plan.layout.starts)
     if data.state is not None and data.state.shape[1] != width:
         raise AssertionError("the state is for another network")
-    each = plan.work * data.steps * (1 if want == "cost" else 3)
-    work = each * count // _WORK_PER_THREAD
-    shares = min(threads.available(), work, count) if work > 1 else 1
+    work = plan.work * (1 if want == "cost" else 3)
+    vector = np.zeros(0 if want == "cost" else len(plan.wiring.free_edges), data.x.dtype)
+    linked: Linked | straight.Code
+    # Errors reach back into a segment's lead, so those that are observed need whole sequences.
+    if data.steps >= segments.FEWEST_STEPS and (cost is None or out is None):
+        shares = shares_for(work * count, data.steps)
+        if segments.pay(plan, data, shares * plan.widest):
+            if observed is plan.output_slots and _is_filter(plan, calls * len(data.x)):
+                total = _along_lines(plan, weights, data, out, final, shares)
+            else:
+                parts, leads, last = segments.cut(plan, data, shares * plan.widest)
+                linked = plan.linked(lanes_for(plan, parts.count, parts.steps), cost, want)
+                states = np.empty((parts.count, width), data.x.dtype)
+                job = Job(plan, linked, weights, parts, observed, out, states, leads)
+                total = job.all(vector, work * parts.steps, shares)
+                if final is not None:
+                    final[:] = states[last]
+            # A lead starts from a wrong state, where a slope may be NaN. Then run them whole.
+            if total == total:
+                return total, vector
+            vector[:] = 0
+    each, shares = work * data.steps, shares_for(work * data.steps, count)
     own = -(-count // shares)
     lanes = lanes_for(plan, own, data.steps if cost else 1)
-    linked: Linked | straight.Code
     if data.steps > 1 and repays(plan, calls * data.steps * -(-count // plan.widest)):
         long = plan.forward.size * data.steps * jit.VECTOR_BITS // 8 > 8 * _TAPE_BYTES
         lanes = 1 if long else min(1 << (own - 1).bit_length(), plan.vector)
@@ -82,11 +101,41 @@ def execute(
         linked = straight.code(straight.whole, plan, weights, lanes, cost, want, slots)
     else:
         linked = plan.linked(lanes, cost, want)
-    vector = np.zeros(0 if want == "cost" else len(plan.wiring.free_edges), data.x.dtype)
     return Job(plan, linked, weights, data, observed, out, final).all(vector, each, shares), vector
 
 
-def repays(plan: Plan, steps: int) -> bool:
+def _is_filter(plan: Plan, rows: int) -> bool:
+    """Whether the kernels would mostly move signals along delay lines, for long."""
+    lined = 4 * len(plan.wiring.delays) >= len(plan.wiring.sources)
+    return lined and repays(plan, rows // plan.widest, plan.work)
+
+
+def _along_lines(
+    plan: Plan, weights: np.ndarray, data: Data, out: Any, final: np.ndarray | None, shares: int
+) -> float:
+    """The outputs of a filter. The kernels take the ends of each sequence, for its states."""
+    lead = segments.memory(plan) or 0
+    parts, leads, _ = segments.cut(plan, data, shares, short=False)
+    code = straight.code(lines.code, plan, weights, lead)
+    job = Job(plan, code, weights, parts, NO_SPANS, out, None, np.full_like(leads, lead))
+    total = job.all(weights[:0], plan.work * parts.steps, shares)
+    first, length = data.extents().T
+    steps = np.minimum(length, lead + 1)
+    for starts, seen, state in (first, out, None), (first + length - steps, None, final):
+        ends = replace(data, steps=lead + 1, spans=np.column_stack([starts, steps]).ravel())
+        linked = plan.linked(lanes_for(plan, data.count, 1))
+        job = Job(plan, linked, weights, ends, plan.output_slots, seen, state)
+        total += job.run(weights[:0], 0, data.count)
+    return total
+
+
+def shares_for(each: int, count: int) -> int:
+    """The threads for `count` items, which take `each` multiply-adds."""
+    work = each * count // _WORK_PER_THREAD
+    return min(threads.available(), work, count) if work > 1 else 1
+
+
+def repays(plan: Plan, steps: int, operations: int = 0) -> bool:
     """Whether a plan should get code of its own, for so many steps of a tile.
 
     The two ways to run round differently. So this looks at the job alone, never at what is
@@ -94,7 +143,9 @@ def repays(plan: Plan, steps: int) -> bool:
     """
     if steps < REPAYING_STEPS or plan.layout.loops or plan.forward.code.calls_back:
         return False
-    return plan.work <= min(_MOST_STRAIGHT, _WORK_PER_OPERATION * len(plan.forward.code))
+    return plan.work <= min(
+        _MOST_STRAIGHT, _WORK_PER_OPERATION * (operations or len(plan.forward.code))
+    )
 
 
 def slices(work: int, first: int, end: int, multiple: int) -> Iterator[tuple[int, int]]:
@@ -113,6 +164,7 @@ class Job(NamedTuple):
     observed: np.ndarray = NO_SPANS
     out: np.ndarray | None = None
     final: np.ndarray | None = None
+    leads: np.ndarray = NO_SPANS
 
     def all(self, vector: np.ndarray, each: int, shares: int) -> float:
         """The cost of all the items, which take `each` multiply-adds, on `shares` threads."""
@@ -173,7 +225,7 @@ class Job(NamedTuple):
     def _enter(
         self, post: int, box: int, space: _Workspace, vector: np.ndarray, first: int, end: int
     ) -> float:
-        plan, linked, weights, data, observed, out, final = self
+        plan, linked, weights, data, observed, out, final, leads = self
         nothing = _NOTHING[plan.bits]
         return driver.entry(plan.bits)(
             post,
@@ -189,6 +241,7 @@ class Job(NamedTuple):
             nothing if data.d is None else data.d,
             nothing if data.mask is None else data.mask,
             data.spans,
+            leads,
             nothing if data.state is None else data.state,
             nothing if final is None else final,
             observed,

@@ -80,12 +80,18 @@ class Code:
 
     calls_back = False
 
-    def __init__(self, t: jit.Target, step: Step, drive: Any, *options: Any, tape: int = 0) -> None:
+    def __init__(
+        self, t: jit.Target, step: Step, drive: Any, *options: Any, tape: int = 0, room: int = 0
+    ) -> None:
         self.target, self._native = t, jit.specialised(drive, t, step, *options, straight=True)
         self._functions = array("q", [*step.equations.functions, 0])
         header = Header(*[0] * len(Header._fields))
         self.header = header._replace(
-            ops=self._functions.buffer_info()[0], window=1, size=tape, back_size=int(tape > 0)
+            ops=self._functions.buffer_info()[0],
+            window=1,
+            room=room,
+            size=tape,
+            back_size=int(tape > 0),
         )
         self._record = array("q", self.header)
         self.drive, self.record = self._native.address, self._record.buffer_info()[0]

@@ -47,6 +47,7 @@ class Tile:
         first: Value,
         end: Value,
         steps: Value,
+        leads: Pointer | None = None,
     ) -> None:
         self.t, self.work, self.nan, self.first = t, work, nan, first
         self.side = min(t.lanes, t.vector)
@@ -66,6 +67,17 @@ class Tile:
         self.start, self.steps = start.value, longest.value
         self.last = length.value - 1
         self.length = trace.first_lanes(self.count, t.lanes).where(length.value, 0)
+        lead = Variable(items.constant(0))
+        if leads is not None:
+            with when(leads.address > 0):
+                for lane in loop(t.lanes):
+                    here = trace.lane_numbers(t.lanes).equals(lane)
+                    lead.value = here.where(items.constant(leads[items[lane]]), lead.value)
+        self._lead = lead.value
+
+    def counts(self, step: Value) -> Value:
+        """The lanes in which this step has outputs and targets."""
+        return self.alive(step) & (self._lead <= step)
 
     def alive(self, step: Value) -> Value:
         return self.length > step

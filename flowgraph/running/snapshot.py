@@ -201,7 +201,10 @@ class Snapshot:
         if nodes is not None and not plan.keeps(nodes):
             plan, weights = self.ready(None, True)
         slots = plan.output_slots if nodes is None else plan.slots(nodes)
-        seen = np.zeros((len(data.x), len(slots) - 1), self.dtype)
+        # Only a selection of the items leaves rows unwritten.
+        seen = (np.zeros if len(data.spans) else np.empty)(
+            (len(data.x), len(slots) - 1), self.dtype
+        )
         check = _engine().execute(
             plan, weights, data, None, "cost", slots, seen, final, self.calls
         )[0]

@@ -1,0 +1,105 @@
+"""How sequences respond to their starts and to the weights.
+
+The linearized network runs beside the network itself, in a variant for each unknown. A start's
+variant begins with a unit increment in one delay, and a weight's holds a unit change.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowgraph.data.arrays import Data
+from flowgraph.derivatives.joint import Derived, with_increments
+from flowgraph.graph.wiring import Wiring
+from flowgraph.network import Network
+from flowgraph.running.snapshot import Snapshot
+
+_BEFORE = "before the start"
+
+
+class Sensitivities(NamedTuple):
+    """Results, and their derivatives for the unknowns."""
+
+    outputs: np.ndarray  # (rows, outputs)
+    jacobian: np.ndarray  # (rows, outputs, unknowns)
+    final: np.ndarray  # (sequences, columns of the state), after the last step
+    final_jacobian: np.ndarray  # (sequences, delayed nodes, unknowns)
+
+
+class Increments:
+    """A sequential network joined to its increments, at the outputs that `cost` reads."""
+
+    def __init__(self, snapshot: Snapshot, cost: Any) -> None:
+        self._joint = Derived.of(snapshot, cost, _with_held_changes).snapshot(snapshot)
+        if (key := (Increments, snapshot.scored(cost))) not in snapshot.plans:
+            snapshot.plans[key] = _columns(snapshot, self._joint)
+        self._rest, self._before, self._own, self._twins, self._changes = snapshot.plans[key]
+        self._starts = [snapshot.wiring.rest.get(node, 0.0) for node in snapshot.loops.starts]
+
+    def run(
+        self,
+        data: Data,
+        weights: bool = True,
+        starts: bool = False,
+        carried: np.ndarray | None = None,
+        parts: int = 1,
+    ) -> Sensitivities:
+        """For compact data, which may be one of so many `parts`. NaN stays in its sequence.
+
+        The unknowns are the delayed nodes' `starts`, and then the free `weights`. To go on from
+        an earlier run, `data.state` is its `final`, and `carried` its `final_jacobian`.
+        """
+        from flowgraph.engine.variants import variants
+
+        joint, twins = self._joint, self._twins
+        unknowns = [*twins[: None if starts else 0], *self._changes[: None if weights else 0]]
+        state = np.empty((data.count, len(self._rest), len(unknowns)), joint.dtype)
+        state[:] = self._rest[:, None]
+        if data.state is None:
+            state[:, self._before] = 1
+        else:
+            state[:, self._own[1]] = data.state[:, self._own[0], None]
+        state[:, unknowns, np.arange(len(unknowns))] = 1
+        if carried is not None:
+            state[:, twins] = carried
+        varied, shared = (*twins, *self._changes), len(joint.wiring.outputs) // 2
+        o, jacobian, final = variants(
+            *joint.ready(), data, state, varied, shared, joint.calls * parts
+        )
+        loops = self._starts if data.state is None else data.state[:, len(twins) :]
+        own = np.empty((data.count, len(twins) + len(self._starts)), joint.dtype)
+        own[:, : len(twins)], own[:, len(twins) :] = final[:, self._own[1, : len(twins)], 0], loops
+        return Sensitivities(o, jacobian, own, final[:, twins])
+
+
+def _with_held_changes(net: Network, wiring: Wiring) -> Network:
+    """All that sets the variants apart is in the state, and so is whether initial values count."""
+    joint = with_increments(net, wiring, True)
+    for place in range(len(wiring.free_edges)):
+        joint.add_delay(("change", place), ("change", place))
+    for edge in (edge for edge, initial in wiring.delays.items() if initial):
+        first, target = ("first step", edge), wiring.targets[edge]
+        for key in "initial", "label", "trainable", "tie":
+            joint.edges[wiring.sources[edge], target].pop(key, None)
+        joint.add_delay(_BEFORE, first)
+        joint.add_edge(first, target, weight=0.0, trainable=False, label=edge)
+    return joint
+
+
+def _columns(snapshot: Snapshot, joint: Snapshot) -> tuple[Any, ...]:
+    """The joint state at rest. Then its columns: before the start, the network's, twins, changes.
+
+    The network's come in pairs with their own numbers, as a joint loop may solve for other nodes.
+    """
+    wiring, names = snapshot.wiring, joint.wiring.nodes
+    column = {(names[node], past): k for k, (node, past) in enumerate(joint.columns)}
+    rest = [0.0 if past else joint.wiring.rest.get(node, 0.0) for node, past in joint.columns]
+    return (
+        np.array(rest),
+        [k for key, k in column.items() if key == (_BEFORE, True)],
+        np.array([(k, column[key]) for k, key in enumerate(snapshot.columns) if key in column]).T,
+        [column[(node, "twin"), True] for node in wiring.delayed],
+        [column[("change", place), True] for place in range(len(wiring.free_edges))],
+    )
