@@ -1,6 +1,6 @@
 """A pytest plugin that ends every array that kernels touch at a page that cannot be read.
 
-numba's bounds checking cannot see raw addresses. With this, an overrun is a segmentation fault.
+Kernels use raw addresses, which nothing checks. With this, an overrun is a segmentation fault.
 Use it on Linux, with `PYTHONPATH=tests pytest -p guard_pages`.
 """
 
@@ -9,7 +9,7 @@ import mmap
 
 import numpy as np
 
-from flowgraph.engine import driver, execute, workers
+from flowgraph.engine import driver, tile, workers
 
 _entry, _workspace_bytes = driver.entry, driver.workspace_bytes
 _libc = ctypes.CDLL(None)
@@ -40,7 +40,7 @@ def entry(bits):
         before = [np.copy(a) for a in arguments]
         copies = [guarded(a) if a.ndim else a.item() for a in before]
         cost = _entry(bits)(0, work.ctypes.data, 0, drive, record, *copies)
-        ctypes.memmove(address, work.ctypes.data, execute.REPORT.itemsize)
+        ctypes.memmove(address, work.ctypes.data, tile.REPORT.itemsize)
         for original, old, new in zip(arguments, before, copies):
             # Another thread may be writing the other rows.
             if old.ndim and old.tobytes() != new.tobytes():

@@ -38,7 +38,7 @@ def test_the_jacobian_and_rtrl(problem):
 
 def test_rtrl_takes_constant_memory(one_thread):
     net, peaks = fg.topologies.fully_recurrent(1, 4, 1), []
-    for steps in 10, 3000, 30_000:
+    for steps in 10, 12_000, 40_000:
         x = np.sin(np.arange(steps))[:, None]
         tracemalloc.start()
         g = fg.derivatives.rtrl(net, x, x)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import signal
 
 import flowgraph as fg
+from flowgraph.derivatives import forward_mode
 from flowgraph.engine import execute, straight
 from flowgraph.errors import NumericalError
 from flowgraph.testing import problems
@@ -58,7 +59,7 @@ def pendulum(u, q=fg.State(0.3), v=fg.State(0.0), c=0.3, g=2.0):
     [
         ("quadratic", "float64", [40]),
         ("softmax", "float64", [7, 30, 1]),
-        ("logistic", "float32", [9, 3] * 9),
+        ("logistic", "float32", [9, 3] * 4),
     ],
 )
 def test_both_ways_agree_on_costs_masks_states_and_lengths(cost, dtype, lengths, monkeypatch, made):
@@ -123,3 +124,32 @@ def test_the_signals_of_a_chaotic_run_are_those_that_gave_its_outputs(made):
     run = fg.compile(fg.from_function(lorenz, dt=0.02)).forward(steps=9000)
     assert_array_equal(run["x"], run.outputs[..., 0])
     assert run["z"].max() > 30 and len(made) == 2
+
+
+@few
+@given(problem=problems(loops=False).filter(lambda p: p[0].sequential and p[0].free_branches))
+def test_forward_derivatives_agree_with_the_oracle(always, problem):
+    net, x, d = problem
+    errors = 2 * (oracle.outputs(net, x) - d)
+    slopes = np.tensordot(errors, fg.derivatives.jacobian(net, x), 3)
+    assert_allclose(slopes, oracle.gradient(net, x, d), **laws.CLOSE)
+
+
+@pytest.mark.parametrize("steps", [math.inf, 0])
+@pytest.mark.parametrize("block", [100, 5000])
+def test_forward_derivatives_of_many_weights_and_records_in_blocks(steps, block, monkeypatch):
+    monkeypatch.setattr(execute, "REPAYING_STEPS", steps)
+    monkeypatch.setattr(forward_mode, "_BLOCK", block)
+    net, rng = fg.topologies.fully_recurrent(2, 3, 2), np.random.default_rng(0)
+    x = [rng.normal(size=(n, 2)) for n in rng.integers(1, 12, 9)]
+    assert_allclose(fg.derivatives.rtrl(net, x, x).vector, fg.gradient(net, x, x).vector)
+
+
+def test_a_long_training_gets_code_at_the_same_point_in_every_run(made):
+    x, results = np.random.default_rng(0).normal(size=1000), []
+    for epochs in 10, 60, 60:
+        net = fg.from_function(pendulum, dt=0.1)
+        fg.train(net, x, np.zeros((1000, 2)), optimizer=fg.optimizers.Adam(0.001), epochs=epochs)
+        results.append(net.weights)
+        assert bool(made) == (epochs > 10)
+    assert_array_equal(*results[1:])

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from flowgraph.data.arrays import Data
 from flowgraph.data.state import StateArray
-from flowgraph.derivatives.increments import Increments
+from flowgraph.derivatives.sensitivities import Carried, Increments
 from flowgraph.engine.rule import derivative
 from flowgraph.errors import NetworkError
 from flowgraph.network import Network
@@ -26,13 +26,10 @@ from flowgraph.running.snapshot import Snapshot, score
 
 MAX_JACOBIAN = 1 << 28
 MAX_REAL_TIME = 10_000
-_BLOCK = 1 << 19  # numbers
+_BLOCK = 1 << 18  # numbers
 
 Block = tuple[Data, np.ndarray, np.ndarray]
 """Some rows of the data, their outputs, and the derivatives as (rows, outputs, weights)."""
-
-Carried = tuple[Any, ...]
-"""The state of each sequence, and its derivatives for the weights."""
 
 
 def jacobian(net: Network, x: ArrayLike) -> np.ndarray:
@@ -154,16 +151,16 @@ def _by_linearizing(
     size = max(1, _BLOCK // (row * data.steps + count * (count + len(snapshot.wiring.delayed))))
     parts, ends = -(-data.count // size) * -(-data.steps // window), list[Carried]()
     for k, group in enumerate(data.batches(size) if size < data.count else [data]):
-        items = slice(k * size, (k + 1) * size)
-        state, slopes = (a[items] for a in carried[0]) if carried else (group.state, None)
+        end = tuple(a[k * size : (k + 1) * size] for a in carried[0]) if carried else None
         for part, _ in windows(group.compact(), window) if group.steps else ():
-            o, block, state, slopes = increments.run(
-                replace(part, state=state), True, False, slopes, parts
-            )
-            if np.isnan(o).any():
-                snapshot.explain(data, None)
-            yield part, o, block
-        if carried is not None and slopes is not None:
-            ends.append((state, slopes))
+            run = increments.run(replace(part, state=group.state), carried=end, parts=parts)
+            end = run.final, run.final_jacobian
+            if any(np.isnan(a).any() for a in run[:2]) or not all(
+                np.isfinite(a).all() for a in end
+            ):
+                snapshot.explain(data, np.zeros(count))
+            yield part, run.outputs, run.jacobian
+        if carried is not None and end:
+            ends.append(end)
     if carried is not None and ends:
         carried[:] = [tuple(map(np.concatenate, zip(*ends)))]

@@ -1,7 +1,7 @@
-"""How sequences respond to their starts and to the weights, all sequences abreast.
+"""How sequences respond to their starts and to the weights.
 
-The linearized network runs beside the network itself, with a lane for each sequence and unknown.
-A start's lane begins with a unit increment in one delay, and a weight's holds a unit change.
+The linearized network runs beside the network itself, in a variant for each unknown. A start's
+variant begins with a unit increment in one delay, and a weight's holds a unit change.
 """
 
 from __future__ import annotations
@@ -10,16 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.building.common import set_ports
-from flowgraph.data.arrays import NO_SPANS, Data
+from flowgraph.data.arrays import Data
 from flowgraph.derivatives.joint import Derived, with_increments
 from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
 from flowgraph.running.snapshot import Snapshot
 
+_BEFORE = "before the start"
+
+Carried = tuple[np.ndarray, ...]
+
 
 class Sensitivities(NamedTuple):
-    """The unknowns are the columns of the state, and then perhaps the free weights."""
+    """Results, and their derivatives for the unknowns."""
 
     outputs: np.ndarray  # (rows, outputs)
     jacobian: np.ndarray  # (rows, outputs, unknowns)
@@ -28,48 +31,83 @@ class Sensitivities(NamedTuple):
 
 
 def sensitivities(snapshot: Snapshot, data: Data, weights: bool) -> Sensitivities:
-    """For compact data with a state. A sequence that overflows gives NaN, and harms no other."""
-    derived = Derived.of(snapshot, "quadratic", _with_held_changes)
-    joint, wiring = derived.snapshot(snapshot), snapshot.wiring
-    if sensitivities not in snapshot.plans:
-        snapshot.plans[sensitivities] = _columns(wiring, joint)
-    own, unknowns = snapshot.plans[sensitivities]
-    states, outputs = len(own), len(wiring.outputs)
-    lanes = len(unknowns) if weights else states
+    """For the delayed nodes' starts, and then perhaps the free weights."""
+    return Increments(snapshot, "quadratic").run(data, weights, starts=True)
 
-    state: Any = np.tile(derived.state(snapshot, data), (lanes, 1, 1))
-    state[np.arange(lanes), :, unknowns[:lanes]] = 1
-    spans = NO_SPANS
-    if data.count * data.steps != len(data.x):
-        shifts = np.outer(np.arange(lanes), [len(data.x), 0])
-        spans = (data.extents() + shifts[:, None]).ravel()
-    run = Data(np.tile(data.x, (lanes, 1)), lanes * data.count, data.steps, data.shape, spans)
-    run.state = state.reshape(run.count, -1)
-    final: Any = joint.new_state(run)
-    seen = joint.observe(run, joint.wiring.outputs, final).reshape(lanes, len(data.x), -1)
-    final = final.reshape(state.shape)
-    return Sensitivities(
-        seen[0, :, :outputs],
-        seen[:, :, outputs:].transpose(1, 2, 0),
-        final[0][:, own],
-        final[:, :, unknowns[:states]].transpose(1, 2, 0),
-    )
+
+class Increments:
+    """A sequential network joined to its increments, at the outputs that `cost` reads."""
+
+    def __init__(self, snapshot: Snapshot, cost: Any) -> None:
+        self._joint = Derived.of(snapshot, cost, _with_held_changes).snapshot(snapshot)
+        if (key := (Increments, snapshot.scored(cost))) not in snapshot.plans:
+            snapshot.plans[key] = _columns(snapshot, self._joint)
+        self._rest, self._before, self._own, self._twins, self._changes = snapshot.plans[key]
+
+    def run(
+        self,
+        data: Data,
+        weights: bool = True,
+        starts: bool = False,
+        carried: Carried | None = None,
+        parts: int = 1,
+    ) -> Sensitivities:
+        """For compact data, which may be one of so many `parts`. NaN stays in its sequence.
+
+        The unknowns are the delayed nodes' `starts`, and then the free `weights`. To go on from
+        an earlier run, `carried` has its `final` and `final_jacobian`.
+        """
+        from flowgraph.engine.variants import variants
+
+        joint, twins = self._joint, self._twins
+        unknowns = [*twins[: None if starts else 0], *self._changes[: None if weights else 0]]
+        state = np.empty((data.count, len(self._rest), len(unknowns)), joint.dtype)
+        state[:] = self._rest[:, None]
+        if data.state is None:
+            state[:, self._before] = 1
+        else:
+            state[:, self._own[1]] = data.state[:, self._own[0], None]
+        state[:, unknowns, np.arange(len(unknowns))] = 1
+        if carried is not None:
+            state[:, self._before] = 0
+            state[:, self._own[1, : len(twins)]], state[:, twins] = (
+                carried[0][..., None],
+                carried[1],
+            )
+        varied, shared = (*twins, *self._changes), len(joint.wiring.outputs) // 2
+        o, jacobian, final = variants(
+            *joint.ready(), data, state, varied, shared, joint.calls * parts
+        )
+        own = final[:, self._own[1, : len(twins)], 0]
+        return Sensitivities(o, jacobian, own, final[:, twins])
 
 
 def _with_held_changes(net: Network, wiring: Wiring) -> Network:
-    """Each change of a weight is kept in a delay, so that lanes differ only in their states."""
+    """All that sets the variants apart is in the state, and so is whether initial values count."""
     joint = with_increments(net, wiring, True)
-    inputs, changes = joint.inputs[: len(wiring.inputs)], joint.inputs[len(wiring.inputs) :]
-    set_ports(joint, "input", inputs)
-    for change in changes:
-        joint.add_delay(change, change)
+    for place in range(len(wiring.free_edges)):
+        joint.add_delay(("change", place), ("change", place))
+    for edge in (edge for edge, initial in wiring.delays.items() if initial):
+        first, target = ("first step", edge), wiring.targets[edge]
+        for key in "initial", "label", "trainable", "tie":
+            joint.edges[wiring.sources[edge], target].pop(key, None)
+        joint.add_delay(_BEFORE, first)
+        joint.add_edge(first, target, weight=0.0, trainable=False, label=edge)
     return joint
 
 
-def _columns(wiring: Wiring, joint: Snapshot) -> tuple[np.ndarray, np.ndarray]:
-    """Where the joint state has the network's own, and where it has the unknowns' increments."""
-    column = {joint.wiring.nodes[node]: k for k, node in enumerate(joint.wiring.delayed)}
-    twins = [(node, "twin") for node in wiring.delayed]
-    changes = [("change", place) for place in range(len(wiring.free_edges))]
-    own, unknowns = ([column[n] for n in nodes] for nodes in (wiring.delayed, twins + changes))
-    return np.array(own), np.array(unknowns)
+def _columns(snapshot: Snapshot, joint: Snapshot) -> tuple[Any, ...]:
+    """The joint state at rest. Then its columns: before the start, the network's, twins, changes.
+
+    The network's come in pairs with their own numbers, as a joint loop may solve for other nodes.
+    """
+    wiring, names = snapshot.wiring, joint.wiring.nodes
+    column = {(names[node], past): k for k, (node, past) in enumerate(joint.columns)}
+    rest = [0.0 if past else joint.wiring.rest.get(node, 0.0) for node, past in joint.columns]
+    return (
+        np.array(rest),
+        [k for key, k in column.items() if key == (_BEFORE, True)],
+        np.array([(k, column[key]) for k, key in enumerate(snapshot.columns) if key in column]).T,
+        [column[(node, "twin"), True] for node in wiring.delayed],
+        [column[("change", place), True] for place in range(len(wiring.free_edges))],
+    )

@@ -4,4 +4,7 @@
 and `plan` does so for the network and for `transpose(linearize(network))`. Each operation names
 one of a few cached kernels, so a new topology compiles nothing. The `driver` takes a tile of
 patterns forward, backward and into the gradient while it is in the cache.
+
+For a small network and a long job, `straight` traces the same schedules into code of their own.
+`execute` chooses the way.
 """

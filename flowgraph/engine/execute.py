@@ -1,37 +1,27 @@
-"""Run a plan on data: choose lanes and threads, lend memory, and report failures."""
+"""Run a plan on data, in the way that suits the job.
+
+Many items take a lane each. A few long sequences are cut into segments if the network allows
+that, and else a small network gets code of its own. These ways round differently. So the choice
+looks at the job alone, never at what is compiled already, and results repeat.
+"""
 
 from __future__ import annotations
 
-import itertools
-import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import driver, lines, segments, straight, threads, workers
-from flowgraph.engine.plan import Linked, Plan, Want, aligned
-from flowgraph.engine.sweeps import Fault
-from flowgraph.engine.tile import REPORT, Failure
-from flowgraph.errors import ConvergenceError, listing
+from flowgraph.engine import lines, segments, straight
+from flowgraph.engine.job import Job, shares_for
+from flowgraph.engine.plan import Linked, Plan, Want
 from flowgraph.simd import jit
 
-_WORK_PER_THREAD = 800_000  # multiply-adds; below this, a thread costs more than it saves
-_WORK_PER_CALL = 1_000_000_000
 REPAYING_STEPS = 64_000  # compiling an operation takes about as long as calling it so often
 _MOST_STRAIGHT = 6000  # multiply-adds in a step
-_WORK_PER_OPERATION = 60  # larger operations run as well in the kernels' vectors
+_WORK_PER_OPERATION = 50  # larger operations run as well in the kernels' vectors
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _TAPE_BYTES = 1 << 27
-_KEPT_BYTES = 1 << 28
-_NOTHING = {bits: np.empty((0, 0), f"float{bits}") for bits in (32, 64)}
-
-# Fresh memory costs a page fault per page, so workspaces are lent out again.
-_Workspace = tuple[np.ndarray, int]  # and its address
-_spare: list[_Workspace] = []
 
 
 def lanes_for(plan: Plan, count: int, steps: int) -> int:
@@ -47,6 +37,12 @@ def lanes_for(plan: Plan, count: int, steps: int) -> int:
             break
         lanes *= 2
     return lanes
+
+
+def repays(plan: Plan, steps: int) -> bool:
+    """Whether a plan may get code of its own, for so many steps of a tile."""
+    small = steps >= REPAYING_STEPS and plan.work <= _MOST_STRAIGHT
+    return small and not (plan.layout.loops or plan.forward.code.calls_back)
 
 
 def execute(
@@ -70,7 +66,6 @@ def execute(
         raise AssertionError("the state is for another network")
     work = plan.work * (1 if want == "cost" else 3)
     vector = np.zeros(0 if want == "cost" else len(plan.wiring.free_edges), data.x.dtype)
-    linked: Linked | straight.Code
     # Errors reach back into a segment's lead, so those that are observed need whole sequences.
     if data.steps >= segments.FEWEST_STEPS and (cost is None or out is None):
         shares = shares_for(work * count, data.steps)
@@ -79,9 +74,9 @@ def execute(
                 total = _along_lines(plan, weights, data, out, final, shares)
             else:
                 parts, leads, last = segments.cut(plan, data, shares * plan.widest)
-                linked = plan.linked(lanes_for(plan, parts.count, parts.steps), cost, want)
+                kernels = plan.linked(lanes_for(plan, parts.count, parts.steps), cost, want)
                 states = np.empty((parts.count, width), data.x.dtype)
-                job = Job(plan, linked, weights, parts, observed, out, states, leads)
+                job = Job(plan, kernels, weights, parts, observed, out, states, leads, data)
                 total = job.all(vector, work * parts.steps, shares)
                 if final is not None:
                     final[:] = states[last]
@@ -89,10 +84,11 @@ def execute(
             if total == total:
                 return total, vector
             vector[:] = 0
-    each, shares = work * data.steps, shares_for(work * data.steps, count)
+
+    shares = shares_for(each := work * data.steps, count)
     own = -(-count // shares)
-    lanes = lanes_for(plan, own, data.steps if cost else 1)
-    if data.steps > 1 and repays(plan, calls * data.steps * -(-count // plan.widest)):
+    linked: Linked | straight.Code
+    if data.steps > 1 and _mostly_calls(plan, own) and repays(plan, calls * data.steps):
         long = plan.forward.size * data.steps * jit.VECTOR_BITS // 8 > 8 * _TAPE_BYTES
         lanes = 1 if long else min(1 << (own - 1).bit_length(), plan.vector)
         # Any other signals share one code, so that looking at many compiles once.
@@ -100,197 +96,41 @@ def execute(
         slots = tuple(observed[1:].tolist()) if ports else None
         linked = straight.code(straight.whole, plan, weights, lanes, cost, want, slots)
     else:
-        linked = plan.linked(lanes, cost, want)
+        linked = plan.linked(lanes_for(plan, own, data.steps if cost else 1), cost, want)
     return Job(plan, linked, weights, data, observed, out, final).all(vector, each, shares), vector
+
+
+def _mostly_calls(plan: Plan, count: int) -> bool:
+    """Whether the kernels would do little in each call, on so many sequences."""
+    short = plan.work <= _WORK_PER_OPERATION * len(plan.forward.code)
+    return short and 0 < count <= 2 * plan.vector
 
 
 def _is_filter(plan: Plan, rows: int) -> bool:
     """Whether the kernels would mostly move signals along delay lines, for long."""
     lined = 4 * len(plan.wiring.delays) >= len(plan.wiring.sources)
-    return lined and repays(plan, rows // plan.widest, plan.work)
+    return lined and repays(plan, rows // plan.widest)
 
 
 def _along_lines(
-    plan: Plan, weights: np.ndarray, data: Data, out: Any, final: np.ndarray | None, shares: int
+    plan: Plan,
+    weights: np.ndarray,
+    data: Data,
+    out: np.ndarray | None,
+    final: np.ndarray | None,
+    shares: int,
 ) -> float:
     """The outputs of a filter. The kernels take the ends of each sequence, for its states."""
     lead = segments.memory(plan) or 0
     parts, leads, _ = segments.cut(plan, data, shares, short=False)
     code = straight.code(lines.code, plan, weights, lead)
-    job = Job(plan, code, weights, parts, NO_SPANS, out, None, np.full_like(leads, lead))
+    job = Job(plan, code, weights, parts, NO_SPANS, out, None, np.full_like(leads, lead), data)
     total = job.all(weights[:0], plan.work * parts.steps, shares)
     first, length = data.extents().T
     steps = np.minimum(length, lead + 1)
     for starts, seen, state in (first, out, None), (first + length - steps, None, final):
         ends = replace(data, steps=lead + 1, spans=np.column_stack([starts, steps]).ravel())
         linked = plan.linked(lanes_for(plan, data.count, 1))
-        job = Job(plan, linked, weights, ends, plan.output_slots, seen, state)
+        job = Job(plan, linked, weights, ends, plan.output_slots, seen, state, whole=data)
         total += job.run(weights[:0], 0, data.count)
     return total
-
-
-def shares_for(each: int, count: int) -> int:
-    """The threads for `count` items, which take `each` multiply-adds."""
-    work = each * count // _WORK_PER_THREAD
-    return min(threads.available(), work, count) if work > 1 else 1
-
-
-def repays(plan: Plan, steps: int, operations: int = 0) -> bool:
-    """Whether a plan should get code of its own, for so many steps of a tile.
-
-    The two ways to run round differently. So this looks at the job alone, never at what is
-    compiled already, and results repeat.
-    """
-    if steps < REPAYING_STEPS or plan.layout.loops or plan.forward.code.calls_back:
-        return False
-    return plan.work <= min(
-        _MOST_STRAIGHT, _WORK_PER_OPERATION * (operations or len(plan.forward.code))
-    )
-
-
-def slices(work: int, first: int, end: int, multiple: int) -> Iterator[tuple[int, int]]:
-    """Cut a range of items, each of some `work`, into calls that are short enough for Ctrl-C."""
-    size = max(1, _WORK_PER_CALL // max(1, work * multiple)) * multiple
-    return ((start, min(start + size, end)) for start in range(first, end, size))
-
-
-class Job(NamedTuple):
-    """Calls of the driver on ranges of the same data. Each adds its gradient to a `vector`."""
-
-    plan: Plan
-    linked: Linked | straight.Code
-    weights: np.ndarray
-    data: Data
-    observed: np.ndarray = NO_SPANS
-    out: np.ndarray | None = None
-    final: np.ndarray | None = None
-    leads: np.ndarray = NO_SPANS
-
-    def all(self, vector: np.ndarray, each: int, shares: int) -> float:
-        """The cost of all the items, which take `each` multiply-adds, on `shares` threads."""
-        count, linked = self.data.count, self.linked
-        if shares == 1 and each * count <= _WORK_PER_CALL and not linked.calls_back:
-            return self.run(vector, 0, count)
-        if linked.calls_back:
-            each, shares = 1000 * each, 1
-        total, others = 0.0, [np.zeros_like(vector) for _ in range(shares - 1)]
-        for first, end in slices(each, 0, count, linked.target.lanes * shares):
-            total += self.share([vector, *others], first, end)
-        if len(vector):
-            with np.errstate(all="ignore"):
-                for more in others:
-                    vector += more
-        return total
-
-    def run(self, vector: np.ndarray, first: int, end: int) -> float:
-        """The cost of the items from `first` to `end`."""
-        if self.linked.calls_back and threading.current_thread() is threading.main_thread():
-            # Ctrl-C is raised in the main thread. Inside a callback it would be lost, with a value.
-            # A lasting pool would not do: interrupted as it starts a thread, it blocks the exit.
-            with ThreadPoolExecutor(1) as pool:
-                return pool.submit(self.run, vector, first, end).result()
-        space = self._borrow()
-        return self._checked(self._enter(0, 0, space, vector, first, end), space)
-
-    def share(self, vectors: list[np.ndarray], first: int, end: int) -> float:
-        """As `run`, in a fixed part for each vector, so that results repeat exactly."""
-        lanes = self.linked.target.lanes
-        tiles = -(-(end - first) // lanes)
-        shares = min(len(vectors), tiles)
-        cuts = [min(first - (-tiles * k // shares) * lanes, end) for k in range(shares + 1)]
-        posted = []
-        for vector, start, stop in zip(vectors[1:], cuts[1:], cuts[2:]):
-            worker, space = workers.hire(), self._borrow()
-            worker.holds = self, space, vector
-            if self._enter(worker.post, worker.box, space, vector, start, stop):
-                worker.wake()
-            posted.append((worker, space))
-        try:
-            total = self.run(vectors[0], first, cuts[1])
-        finally:
-            results = [(worker.result(), space) for worker, space in posted]
-        return total + sum(itertools.starmap(self._checked, results))
-
-    def _borrow(self) -> _Workspace:
-        need = driver.workspace_bytes(self.linked.header, self.linked.target, self.data.steps)
-        try:
-            if (space := _spare.pop())[0].nbytes >= need:
-                return space
-        except IndexError:
-            pass
-        # numpy asks for huge pages from 4 MB on, and they spare the frames many cache conflicts.
-        memory = aligned(max(need, 1 << 22), np.uint8, 1 << 21)
-        return memory, memory.ctypes.data
-
-    def _enter(
-        self, post: int, box: int, space: _Workspace, vector: np.ndarray, first: int, end: int
-    ) -> float:
-        plan, linked, weights, data, observed, out, final, leads = self
-        nothing = _NOTHING[plan.bits]
-        return driver.entry(plan.bits)(
-            post,
-            space[1],
-            box,
-            linked.drive,
-            linked.record,
-            first,
-            end,
-            data.steps,
-            weights,
-            data.x,
-            nothing if data.d is None else data.d,
-            nothing if data.mask is None else data.mask,
-            data.spans,
-            leads,
-            nothing if data.state is None else data.state,
-            nothing if final is None else final,
-            observed,
-            nothing if out is None else out,
-            vector,
-        )
-
-    def _checked(self, cost: float, space: _Workspace) -> float:
-        """Raise any failure that a call reported, or else take its workspace back."""
-        if cost != cost and (report := space[0][: REPORT.itemsize].view(REPORT)[0])["failure"]:
-            _raise(self.plan, self.data, report)
-        if space[0].nbytes <= _KEPT_BYTES:
-            _spare.append(space)
-        return cost
-
-
-_REMEDIES = {
-    Fault.UNSETTLED: (
-        "does not settle",
-        "It oscillates, diverges or has no solution: weaken its gains, make them symmetric, or put "
-        "a delay in it",
-    ),
-    Fault.UNSTABLE: (
-        "rests at an equilibrium that is not stable",
-        "Weaken its gains, or give it an input or bias that moves it off that point",
-    ),
-    Fault.ROUNDING: (
-        "cannot be settled to the tolerance",
-        "It is so near instability that rounding decides: weaken its gains, or compile with "
-        "float64 or a larger tolerance",
-    ),
-}
-
-
-def _raise(plan: Plan, data: Data, report: np.void) -> NoReturn:
-    if report["failure"] == Failure.DATA:
-        data.refuse_non_finite()
-    loop = next(loop for loop in plan.layout.loops.values() if loop.scratch == report["loop"])
-    nodes = tuple(plan.wiring.nodes[node] for node in loop.nodes)
-    pattern, residual = data.item(int(report["pattern"])), float(report["residual"])
-    place = (
-        f"sequence {pattern}, step {report['step']}" if plan.wiring.delays else f"pattern {pattern}"
-    )
-    network = " of the backpropagation network" * (report["failure"] == Failure.BACKWARD).item()
-    problem, remedy = _REMEDIES[Fault(int(report["fault"]))]
-    raise ConvergenceError(
-        f"the loop through {listing(nodes)}{network} {problem} for {place} "
-        f"(residual {residual:.3g}). {remedy}",
-        nodes,
-        pattern,
-        residual,
-    )

@@ -10,7 +10,8 @@ import numpy as np
 
 from flowgraph.data.arrays import Data
 from flowgraph.engine import dense
-from flowgraph.engine.execute import Job, lanes_for, slices
+from flowgraph.engine.execute import lanes_for
+from flowgraph.engine.job import Job, slices
 from flowgraph.engine.operation import Call, Op, kernel
 from flowgraph.engine.plan import Linked, Plan, aligned
 from flowgraph.simd.trace import Value, loop

@@ -14,7 +14,8 @@ import numpy as np
 from flowgraph.data.arrays import NO_SPANS, Data
 from flowgraph.engine import driver, straight
 from flowgraph.engine.equations import Signal, needed
-from flowgraph.engine.execute import Job, execute, repays, shares_for
+from flowgraph.engine.execute import execute, repays
+from flowgraph.engine.job import Job, shares_for
 from flowgraph.engine.plan import Plan
 from flowgraph.engine.tile import Tile
 from flowgraph.simd import jit

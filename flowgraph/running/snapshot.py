@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
@@ -79,6 +80,7 @@ class Snapshot:
             raise NetworkError(f"the gain of {u!r} -> {v!r} is too large for float32: use float64")
         self.wiring, self.gains, self.dtype = wiring, gains, dtype
         self.settling, self.plans, self.calls = settling, plans, calls
+        self._tally: Iterator[int] | None = None
         self._regime: Regime | None = None
         self._ready: dict[Any, tuple[Plan, np.ndarray]] = {}
 
@@ -118,14 +120,21 @@ class Snapshot:
         """The node of each column of a state, and whether that is its past or else its start."""
         return [(n, True) for n in self.wiring.delayed] + [(n, False) for n in self.loops.starts]
 
-    def at(self, weights: np.ndarray, calls: int = 0) -> Snapshot:
+    def at(self, weights: np.ndarray) -> Snapshot:
         """With other free weights, which the caller knows to be sound."""
         (edges, places), constant = self.wiring.trained, self.gains.constant.copy()
         constant[edges] = weights[places] if self.wiring.ties else weights
         gains = Gains(constant, self.gains.varying)
-        return Snapshot(
-            self.wiring, gains, self.dtype, self.settling, self.plans, calls or self.calls
-        )
+        other = Snapshot(self.wiring, gains, self.dtype, self.settling, self.plans, self.calls)
+        if self._tally:
+            other.calls, other._tally = next(self._tally), self._tally
+        return other
+
+    def in_training(self) -> Snapshot:
+        """A copy that reckons with as many more calls as `at` has made snapshots from it."""
+        other = Snapshot(self.wiring, self.gains, self.dtype, self.settling, self.plans, REPEATED)
+        other._tally = itertools.count(REPEATED)
+        return other
 
     def read(
         self,

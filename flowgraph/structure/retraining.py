@@ -79,7 +79,7 @@ class Retraining:
         patterns, held = read_sets(snapshot, training, self.validation, self.cost)
         # A cut that leaves a loop barely stable is a last resort, as retraining would crawl.
         return with_prompt_loops(
-            Problem(snapshot, patterns, self.cost, penalty, held), snapshot.weights
+            Problem(snapshot.in_training(), patterns, self.cost, penalty, held), snapshot.weights
         )
 
     def keeping_decay(self, net: Network) -> Retraining:

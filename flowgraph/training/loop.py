@@ -118,7 +118,16 @@ def train(
     if state is not None:
         _check_state(snapshot, rtrl)
     problem = Problem(
-        snapshot, patterns, cost, penalty, held, batch_size, shuffle, window, rtrl, seed
+        snapshot.in_training(),
+        patterns,
+        cost,
+        penalty,
+        held,
+        batch_size,
+        shuffle,
+        window,
+        rtrl,
+        seed,
     )
     optimizer = optimizer or Automatic()
     _check_resume(resume, optimizer, restarts)
