@@ -179,13 +179,16 @@ def updated(x, w):
         lambda x, w: np.where((x > 0) & ~(w[0] > 0), x, ROW) + x.clip(-0.1, None),
         lambda x, w: np.clip(x, -(ROW**2), 0.2) + scipy.special.expit(x) + x % 0.3,
         lambda x, w: np.einsum("ij,j->i", w, x) + np.zeros_like(x)[:2] + np.var(x),
+        lambda x, w: np.select([x > 0.5, x > 0], [x ** w[0, 0], x[0].clip(0, 1)], -1),
         updated,
     ],
 )
 def test_vectors_match_numpy(f):
     x, start = np.random.default_rng(2).normal(size=(4, 3)), MATRIX[::-1] / 2
     net = from_function(lambda x, w=start: f(x, w), inputs={"x": 3})
-    assert_allclose(run(net, x), [np.ravel(f(row, start)) for row in x], atol=1e-12)
+    with np.errstate(invalid="ignore"):
+        expected = [np.ravel(f(row, start)) for row in x]
+    assert_allclose(run(net, x), expected, atol=1e-12)
     assert net.inputs == ["x[0]", "x[1]", "x[2]"] and net.parameters["w[1,2]"] == start[1, 2]
 
 
@@ -308,6 +311,9 @@ def into_floats(x):
         (lambda x: scipy.special.erf(x), r"special.erf\(x\).*\nerf cannot .*Nonlinearity"),
         (lambda x: np.interp(x, [0, 1], [1, 2]), r"np.interp.*\ninterp cannot"),
         (lambda x: np.sort(np.stack([x, -x])), "sort cannot"),
+        (lambda x: np.round(x), "cannot be made a graph"),
+        (lambda x: x / len(x), "not a vector"),
+        (lambda *x: x[0], "names each one"),
         (lambda x: x[0], "inputs={'x': 3}"),
         (lambda x, n=3: sum(x for _ in range(n)), "is a parameter"),
         (lambda x: x / 0, "multiplied by inf"),

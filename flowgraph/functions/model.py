@@ -16,7 +16,7 @@ from flowgraph.errors import NetworkError, listing
 from flowgraph.functions.declarations import Parameter, State
 from flowgraph.functions.expressions import ONE, Expression, Term
 from flowgraph.functions.parts import Calls
-from flowgraph.functions.signals import RECORDING, Recording, Signal, Vector, term_of
+from flowgraph.functions.signals import RECORDER, Recorder, Signal, Vector, term_of
 from flowgraph.network import CALLS, MAX_DELAY
 from flowgraph.support.ranges import Whole, check
 
@@ -36,7 +36,7 @@ class Feedback:
 
 @dataclass
 class Model:
-    algebra: Recording
+    algebra: Recorder
     inputs: list[Expression] = field(default_factory=list)
     parameters: dict[str, Weight] = field(default_factory=dict)
     states: dict[Expression, Feedback] = field(default_factory=dict)
@@ -48,20 +48,21 @@ def record(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Model:
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
-        raise NetworkError(f"{function!r} has no arguments to read: pass a def or lambda") from None
-    declared = {
-        name: argument
-        for name, argument in signature.parameters.items()
-        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-    }
+        signature = None
+    if signature is None or isinstance(function, np.ufunc) or _starred(signature):
+        raise NetworkError(
+            f"the inputs of {function!r} cannot be read: pass a def or lambda that names each one"
+        )
+    declared = {n: a for n, a in signature.parameters.items() if a.kind != a.VAR_KEYWORD}
     free = [name for name, argument in declared.items() if argument.default is argument.empty]
     for name in inputs.keys() - set(free):
         raise NetworkError(f"inputs has {name!r}, but the function's inputs are {listing(free)}")
 
     inner = inspect.unwrap(getattr(function, "func", function))
-    model = Model(Recording(getattr(inner, "__code__", None)))
+    inner = inner if hasattr(inner, "__code__") else inner.__call__
+    model = Model(Recorder(getattr(inner, "__code__", None)))
     defaults = {name: argument.default for name, argument in declared.items()}
-    tokens = RECORDING.set(model.algebra), CALLS.set(Calls(model.algebra, defaults))
+    tokens = RECORDER.set(model.algebra), CALLS.set(Calls(model.algebra, defaults))
     try:
         values = {
             name: _input(model, name, inputs.get(name, ()))
@@ -73,9 +74,13 @@ def record(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Model:
         result = _call(function, inspect.BoundArguments(signature, values))
         _read_result(model, result, states)
     finally:
-        RECORDING.reset(tokens[0])
+        RECORDER.reset(tokens[0])
         CALLS.reset(tokens[1])
     return model
+
+
+def _starred(signature: inspect.Signature) -> bool:
+    return any(one.kind == one.VAR_POSITIONAL for one in signature.parameters.values())
 
 
 def _call(function: Callable[..., Any], arguments: inspect.BoundArguments) -> Any:

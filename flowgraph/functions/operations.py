@@ -17,6 +17,7 @@ _SAME_NAME = (
 _POWERS = {2: "square", 3: "cube", 0.5: "sqrt", -1: "reciprocal"}
 # These are finite, with a finite slope, wherever their argument is.
 _TOTAL = "sin cos tanh arctan arcsinh logistic softplus relu abs sign floor step square cube clip"
+_INSIDE = {"arccosh": 2.0, "parity": 2.0}  # a point of the domain, where 0.5 is none
 
 
 class Operations(Algebra):
@@ -122,7 +123,7 @@ class Operations(Algebra):
             def harmless(old: Expression, arguments: list[Expression]) -> list[Expression]:
                 if not _partial(old):
                     return arguments
-                inside = Term(2.0 if old.detail.name == "arccosh" else 0.5)
+                inside = Term(_INSIDE.get(old.detail.name, 0.5))
                 return [self.whole(self._select(chosen, Term(1.0, arguments[0]), inside))]
 
             changed: dict[Expression, Expression] = {}

@@ -9,7 +9,7 @@ import numpy as np
 
 from flowgraph.errors import listing
 from flowgraph.functions.expressions import Term
-from flowgraph.functions.signals import Recording, Signal, refuse, term_of, users_frame
+from flowgraph.functions.signals import Recorder, Signal, refuse, term_of, users_frame
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network
 
@@ -31,14 +31,14 @@ class Part:
 class Calls:
     """Stands in for `Network.__call__` while a function is recorded."""
 
-    def __init__(self, recording: Recording, defaults: dict[str, Any]) -> None:
-        self._recording, self._defaults = recording, defaults
+    def __init__(self, recorder: Recorder, defaults: dict[str, Any]) -> None:
+        self._recorder, self._defaults = recorder, defaults
         self._parts: dict[Network, Part] = {}
         self._count = 0
 
     def __call__(self, net: Network, values: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        recording = self._recording
-        recording.watch()
+        recorder = self._recorder
+        recorder.watch()
         if net not in self._parts:
             self._parts[net] = Part(self._name(net), net)
         part = self._parts[net]
@@ -50,10 +50,10 @@ class Calls:
                 f"give one for each of its {len(part.inputs)} inputs, {listing(part.inputs)}",
             )
         given += [named[str(name)] for name in rest]
-        arguments = (recording.whole(term_of(value)) for value in given)
+        arguments = (recorder.whole(term_of(value)) for value in given)
         self._count += part.sequential  # each such call has a state of its own
-        call = recording.make("call", (part, self._count * part.sequential), *arguments)
-        ports = (recording.make("port", k, call) for k in range(len(part.outputs)))
+        call = recorder.make("call", (part, self._count * part.sequential), *arguments)
+        ports = (recorder.make("port", k, call) for k in range(len(part.outputs)))
         outputs = tuple(Signal(Term(1.0, port)) for port in ports)
         return outputs if len(outputs) > 1 else outputs[0]
 

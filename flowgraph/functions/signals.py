@@ -26,7 +26,7 @@ _OWN_FUNCTION = (
 )
 
 
-class Recording(Operations):
+class Recorder(Operations):
     """The operations of one call of a function."""
 
     def __init__(self, code: Any) -> None:
@@ -40,7 +40,7 @@ class Recording(Operations):
             self.frame, frame = frame if frame.f_code is self._code else self.frame, frame.f_back
 
 
-RECORDING: ContextVar[Recording] = ContextVar("recording")
+RECORDER: ContextVar[Recorder] = ContextVar("recorder")
 
 
 def users_frame() -> FrameType:
@@ -64,7 +64,7 @@ def refuse(problem: str, remedy: str) -> NoReturn:
 
 def term_of(value: Any) -> Term:
     if isinstance(value, Signal):
-        if value.recording is not RECORDING.get(None):
+        if value.recorder is not RECORDER.get(None):
             refuse("this signal is from another call of from_function", "pass it as an argument")
         return value.term
     if isinstance(value, np.ndarray) and not value.ndim:
@@ -84,11 +84,11 @@ def _recorded(operation: Callable[..., Term]) -> Callable[..., Signal]:
     return record
 
 
-def _recording() -> Recording:
-    if (recording := RECORDING.get(None)) is None:
+def _recorder() -> Recorder:
+    if (recorder := RECORDER.get(None)) is None:
         refuse("a signal has outlived from_function", "run the network with fg.forward")
-    recording.watch()
-    return recording
+    recorder.watch()
+    return recorder
 
 
 def _plain(value: Any) -> np.ndarray:
@@ -111,10 +111,10 @@ class _Recorded:
     """What numpy asks of an operand that takes over its functions."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *values: Any, **options: Any) -> Any:
-        recording, out = _recording(), options.pop("out", None)
+        recorder, out = _recorder(), options.pop("out", None)
         if ufunc is np.matmul:
             return _stored(_wrapped(np.matmul(*map(_plain, values))), out)
-        if (operation := recording.named(ufunc.__name__)) is None or method in ("at", "reduceat"):
+        if (operation := recorder.named(ufunc.__name__)) is None or method in ("at", "reduceat"):
             refuse(f"{ufunc.__name__} cannot be made a graph", _OWN_FUNCTION)
         if options.pop("where", True) is not True:
             refuse(f"{ufunc.__name__} cannot take where=", "use np.where on its result")
@@ -125,9 +125,11 @@ class _Recorded:
         return _stored(_wrapped(getattr(each, method)(*map(_plain, values), **options)), out)
 
     def __array_function__(self, function: Any, types: Any, values: Any, options: Any) -> Any:
-        recording = _recording()
+        recorder = _recorder()
         if function is np.where and len(values) == 3:
-            return _each(recording.where, *values)
+            return _each(recorder.where, *values)
+        if function is np.select:
+            return _select(*values, **options)
         if function is np.clip:
             return _clip(*values, **options)
         if function is np.linalg.norm and len(values) == 1 and options.get("ord") is None:
@@ -135,7 +137,7 @@ class _Recorded:
         try:
             # Most of numpy only moves elements about, or adds and multiplies them.
             result = np.empty(0).__array_function__(function, (np.ndarray,), values, options)
-        except (NetworkError, TypeError, ValueError) as error:
+        except (NetworkError, AttributeError, TypeError, ValueError) as error:
             if isinstance(error, ValueError) and not isinstance(error.__cause__, NetworkError):
                 raise  # such as shapes that do not match
             refuse(f"{function.__name__} cannot be made a graph", _OWN_FUNCTION)
@@ -143,13 +145,19 @@ class _Recorded:
 
     def through(self, function: Nonlinearity) -> Any:
         """What calling a `Nonlinearity` on this gives."""
-        return _each(functools.partial(_recording().apply, function), self)
+        return _each(functools.partial(_recorder().apply, function), self)
 
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low = next((end for end in (a_min, min) if end is not None), -math.inf)
     high = next((end for end in (a_max, max) if end is not None), math.inf)
-    return _each(_recording().clip, a, low, high)
+    return _each(_recorder().clip, a, low, high)
+
+
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
+        default = _each(_recorder().where, condition, choice, default)
+    return default
 
 
 def _stored(result: Any, out: tuple[Any, ...] | None) -> Any:
@@ -165,18 +173,16 @@ def _stored(result: Any, out: tuple[Any, ...] | None) -> Any:
 class Signal(_Recorded, NDArrayOperatorsMixin):
     """One number that the network will compute."""
 
-    shape, ndim, size = (), 0, 1
-
     def __init__(self, term: Term) -> None:
-        self.term, self.recording = term, RECORDING.get()
+        self.term, self.recorder = term, RECORDER.get()
 
     def __getattr__(self, name: str) -> Any:
         """For an array of objects, np.exp calls each one's `exp`. Others are an array's methods."""
-        function = None if name.startswith("_") else vars(np).get(name)
-        method = callable(function) and callable(getattr(np.ndarray, name, None))
-        if not (isinstance(function, np.ufunc) or method):
+        if isinstance(function := vars(np).get(name), np.ufunc):
+            return functools.partial(function, self)
+        if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"a signal has no {name!r}")
-        return functools.partial(getattr(np, name), self)
+        return getattr(_plain(self).view(Vector), name)
 
     def __bool__(self) -> NoReturn:
         refuse(
@@ -192,12 +198,18 @@ class Signal(_Recorded, NDArrayOperatorsMixin):
             f"function, {_OWN_FUNCTION}",
         )
 
+    def __round__(self, digits: int = 0) -> NoReturn:
+        refuse("round cannot be made a graph", "use np.floor(x + 0.5)")
+
     def __index__(self) -> NoReturn:
         refuse(
             "a signal cannot be a count or an index",
             "an argument with a number for its default is a parameter, so define a fixed number "
             "outside the arguments",
         )
+
+    def __len__(self) -> NoReturn:
+        self.__getitem__(0)
 
     def __getitem__(self, index: Any) -> NoReturn:
         refuse(
