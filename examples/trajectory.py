@@ -26,8 +26,10 @@ def main():
     units = fg.topologies.fully_recurrent(0, 8, 2, delay=0)
     net = fg.analysis.continuous_time(units, DT, train_tau=True, train_initial=True)
     # Errors grow along a trajectory, so it is learned from its start, a longer stretch each time.
+    # A little decay keeps it from an exact fit that is an unstable orbit.
+    optimizer, penalty = fg.optimizers.LevenbergMarquardt(), fg.penalties.Exponential(1e-4)
     for laps in [1] if options.quick else [1, 1.25, 1.5, 2, 3]:
-        fg.train(net, *eight(laps), optimizer=fg.optimizers.LevenbergMarquardt(), epochs=50)
+        fg.train(net, *eight(laps), optimizer=optimizer, penalty=penalty, epochs=50)
 
     x, d = eight(4 * laps)
     o = fg.forward(net, x).outputs

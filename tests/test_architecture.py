@@ -60,6 +60,10 @@ def test_the_reference_lists_exactly_the_public_names():
     assert [pair for pair in public if ".".join(pair) not in listed and pair[1] not in twice] == []
 
 
+def test_the_root_holds_only_the_idea_and_what_users_import():
+    assert sum(path.is_file() for path in (ROOT / "flowgraph").iterdir()) <= 22
+
+
 def test_the_heavy_libraries_wait_until_they_are_used():
-    code = "import sys, flowgraph; print(*{'numba', 'scipy', 'matplotlib'} & set(sys.modules))"
+    code = "import sys, flowgraph; print(*{'llvmlite', 'scipy', 'matplotlib'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
