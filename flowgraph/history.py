@@ -36,6 +36,8 @@ class History:
         Whether training ended by itself, at weights that pass the test of a minimum.
     choices : dict
         What the default optimizer decided: at least "start", "decay", "balance" and "method".
+    state : ndarray or None
+        With `state="fit"`, the start of each sequence, labelled as any state.
 
     A history pickles, and `train(..., resume=history)` returns a longer copy of it.
     """
@@ -46,6 +48,7 @@ class History:
     reason: str = ""
     converged: bool = False
     choices: dict[str, Any] = field(default_factory=dict)
+    state: Any = field(default=None, compare=False)
     _checkpoint: Any = field(default=None, compare=False)
 
     @property

@@ -80,6 +80,7 @@ def leaky(lengths):
         {"optimizer": GradientDescent(0.002), "batch_size": 2, "epochs": 300},
         {"optimizer": Adam(0.02), "batch_size": 2, "window": 4, "epochs": 100},
         {"window": 4, "epochs": 800},
+        {"optimizer": Adam(0.02), "window": 4, "rtrl": True, "epochs": 100},
     ],
 )
 def test_each_record_is_trained_from_its_own_state(options, lengths):
@@ -99,8 +100,6 @@ def test_a_grey_box_is_fitted_to_records_with_different_starts():
 
 def test_what_cannot_start_from_a_state_is_refused():
     net, x, d = leaky([3, 4])
-    with pytest.raises(ValueError, match="leave out state or rtrl"):
-        fg.train(net, x, d, state=[1], rtrl=True)
     net.edges["y", "m"]["trainable"] = True
     with pytest.raises(ValueError, match="'y' -> 'm', which then cannot be trained"):
         fg.train(net, x, d, state=[1])

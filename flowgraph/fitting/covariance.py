@@ -13,7 +13,7 @@ from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import NumericalError
 from flowgraph.fitting.noise import Noise
 from flowgraph.fitting.records import per_row, precision, products, weighted
-from flowgraph.fitting.starts import Projection, Starts, pressed, resolution
+from flowgraph.fitting.starts import Projection, Starts, pressed, resolution, weight_bounds
 from flowgraph.running.snapshot import Snapshot
 
 
@@ -54,7 +54,10 @@ class Covariance:
             outputs, jacobian = slopes(snapshot, data)
             table, nothing = weighted(data, outputs, jacobian), np.empty((0, 0, 0))
             effects = np.sqrt(np.einsum("rkw,rkw->w", table, table))[:-1]
-            fit, used = Projection(outputs, table, nothing, nothing, nothing, nothing, effects), 0
+            fit, used = (
+                Projection(outputs, table, nothing, nothing, nothing, nothing, effects, 0.0),
+                0,
+            )
         else:
             require_room(snapshot, data, starts.unknown.shape[1])
             data, fit = starts.started(snapshot), starts.projection(snapshot)
@@ -64,8 +67,8 @@ class Covariance:
                 "the outputs or their derivatives overflow: train the network first"
             )
 
-        weights, rows = snapshot.weights, fit.table.reshape(-1, fit.table.shape[2])
-        low, high = snapshot.wiring.bounds or (-np.inf, np.inf)
+        weights, rows = snapshot.weights, fit.rows
+        low, high = weight_bounds(snapshot, data.state is not None) or (-np.inf, np.inf)
         scale = (low < high) / np.where(fit.effects > 0, fit.effects, 1)
         left, sizes, axes = np.linalg.svd(rows[:, :-1] * scale, len(rows) < len(weights))
         rank = np.count_nonzero(sizes > resolution(snapshot))

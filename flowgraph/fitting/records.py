@@ -30,6 +30,11 @@ def steps_of(data: Data) -> np.ndarray:
     return np.arange(len(data.x)) - np.repeat(first, lengths)
 
 
+def measured_rows(data: Data) -> np.ndarray:
+    """The numbers of the rows in which some target counts."""
+    return np.arange(len(data.x)) if data.mask is None else np.flatnonzero(data.mask.any(axis=1))
+
+
 def per_row(data: Data, values: np.ndarray) -> np.ndarray:
     """Each record's value, for each of its rows."""
     return np.repeat(values, data.extents()[:, 1], axis=0)

@@ -18,7 +18,7 @@ from flowgraph.data.arrays import Data
 from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import ConvergenceError
 from flowgraph.fitting.lines import Lines, overlaid
-from flowgraph.fitting.records import products, stretches, weighted
+from flowgraph.fitting.records import measured_rows, products, stretches, weighted
 from flowgraph.fitting.starts import pressed, start_bounds
 from flowgraph.running.snapshot import Snapshot
 
@@ -59,12 +59,10 @@ class Pieces:
 
     @staticmethod
     def of(snapshot: Snapshot, data: Data, unknown: np.ndarray, length: int) -> Pieces:
-        """For records whose state is partly `unknown`. What is measured starts as measured."""
-        first, lengths = data.extents().T
-        length = max(length, unknown.shape[1])
-        counts = np.maximum(lengths // length, 1)
-        heads, record = np.cumsum(counts) - counts, np.repeat(np.arange(data.count), counts)
-        rows = first[record] + length * (np.arange(len(record)) - heads[record])
+        """Of `length` measurements each, for records whose state is partly `unknown`."""
+        first, length = data.extents()[:, 0], max(length, unknown.shape[1])
+        rows = np.union1d(first, measured_rows(data)[::length])
+        heads, record = np.searchsorted(rows, first), np.searchsorted(first, rows, "right") - 1
         pieces: Any = stretches(data, rows, np.diff(rows, append=len(data.x)))
         given: Any = data.state
         overlaid(pieces, given[record], Lines.of(snapshot).measured(data, rows))

@@ -21,13 +21,14 @@ from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.fitting.records import precision, products, stacks, stretches, weighted
 from flowgraph.graph.wiring import Wiring
 from flowgraph.running.patterns import chunks
-from flowgraph.running.snapshot import Snapshot
+from flowgraph.running.snapshot import Snapshot, totals
 
 T = TypeVar("T")
 
 FIT = "fit"
+UNSETTLED = "the search for a start did not reach a minimum: give the delays better initial values"
 
-_STEPS = 40  # for a start; Gauss-Newton takes under ten if it is near
+_COLD, _WARM = 40, 6  # steps for a start: from a guess, and from the best one for other weights
 _SLIGHT, _FIRM = 1e-12, 1e-4  # the damping of a Gauss-Newton step, and of the next if that fails
 _GROWTH = 4  # of the stretch that a start is fitted to, when there is no good guess
 _REMEMBERED = 8  # fits of the starts; an optimizer goes back no further than its last few trials
@@ -46,6 +47,17 @@ def start_bounds(wiring: Wiring) -> np.ndarray:
         k, ends = column[wiring.sources[edge]], wiring.limits[edge]
         low[k], high[k] = max(low[k], ends[0]), min(high[k], ends[1])
     return bounds
+
+
+def weight_bounds(snapshot: Snapshot, started: bool) -> tuple[np.ndarray, np.ndarray] | None:
+    """The wiring's bounds. If the data is `started` from a state, initial values are held."""
+    wiring = snapshot.wiring
+    if not (started and (wiring.free[[*wiring.delays]] >= 0).any()):
+        return wiring.bounds
+    edges, places = wiring.trained
+    acting = np.bincount(places, ~np.isin(edges, [*wiring.delays])) > 0
+    low, high = wiring.bounds or (-np.inf, np.inf)
+    return np.where(acting, low, snapshot.weights), np.where(acting, high, snapshot.weights)
 
 
 def pressed(values: np.ndarray, slope: np.ndarray, bounds: Any) -> np.ndarray:
@@ -74,6 +86,11 @@ class Projection(NamedTuple):
     blind: np.ndarray  # (records, states, states): columns of changes that the data cannot see
     units: np.ndarray  # (records, states): the changes of the starts that have unit effect
     effects: np.ndarray  # (weights,): the lengths of J's columns while the starts stay
+    power: float  # the sum of the squared outputs that count
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self.table.reshape(-1, self.table.shape[2])
 
 
 @dataclass(frozen=True)
@@ -106,6 +123,18 @@ class Starts:
         unknown[:, columns_of(names, wiring, [])] = True
         return Starts(data, unknown, start_bounds(wiring))
 
+    def guessing(self, snapshot: Snapshot, state: StateArray | None) -> Starts:
+        """With the starts that an earlier run found, if they are for the same records and nodes."""
+        if (
+            state is None
+            or state.shape != self.unknown.shape
+            or state.nodes != held(snapshot.wiring)
+        ):
+            return self
+        guess: Any = np.array(self.data.state)
+        np.copyto(guess[:, : state.shape[1]], state, where=self.unknown)
+        return replace(self, data=replace(self.data, state=guess))
+
     @property
     def count(self) -> int:
         return self.data.count
@@ -129,7 +158,7 @@ class Starts:
         """The data with its best state. The search goes on from that of the best recent fit."""
         if (key := snapshot.gains.constant.tobytes()) not in self._fits:
             if self._fits:
-                self._keep(key, self._refined(snapshot, self._seen, self._fits[self._leader][0]))
+                self._keep(key, self._refined(snapshot, self._seen, self._guess(snapshot), _WARM))
             else:
                 self._keep(key, self._afresh(snapshot))
         return replace(self.data, state=self._fits[key][0])
@@ -147,8 +176,36 @@ class Starts:
 
     def projection(self, snapshot: Snapshot) -> Projection:
         if self._last.get("key") != (key := snapshot.gains.constant.tobytes()):
-            self._last.update(key=key, projection=self._projected(snapshot))
+            projection, state = self._projected(snapshot), self.started(snapshot).state
+            self._last.update(key=key, projection=projection, weights=snapshot.weights, state=state)
         return self._last["projection"]
+
+    def totals(self, snapshot: Snapshot) -> tuple[float, np.ndarray]:
+        """The cost and its gradient. At the best starts, their change adds nothing to that."""
+        if self.own_evidence:
+            return self.map(totals, snapshot, "quadratic", True)[0]
+        rows = self.projection(snapshot).rows
+        return rows[:, -1] @ rows[:, -1], 2 * rows[:, -1] @ rows[:, :-1]
+
+    def pull(self, snapshot: Snapshot, other: Snapshot) -> np.ndarray:
+        """The Jacobian, transposed, times the change of the residuals to `other`."""
+        rows, outputs = self.projection(snapshot).rows, self.map(Snapshot.observe, other)[0]
+        residuals = weighted(self.data, outputs, np.empty((*outputs.shape, 0))).ravel()
+        return (residuals - rows[:, -1]) @ rows[:, :-1]
+
+    def settled(self, snapshot: Snapshot) -> bool:
+        """Whether the starts pass the test of a minimum that the weights must."""
+        fit, data = self.projection(snapshot), self.started(snapshot)
+        grams, residuals = _grams(snapshot, data), fit.table[:, :, -1:]
+        step = products(data, np.dstack([fit.inverse, residuals]))[:, :-1, -1]
+        rounding = (100 * precision(snapshot)) ** 2 * fit.power
+        allowed = np.sqrt(precision(snapshot)) * grams[:, -1, -1].sum() + rounding
+        return bool(np.vdot(step, grams[:, :-1, -1]) <= allowed)
+
+    @property
+    def own_evidence(self) -> bool:
+        """Whether the starts are fitted to the very errors that make the cost."""
+        return self.evidence is None
 
     @property
     def _seen(self) -> Data:
@@ -157,6 +214,16 @@ class Starts:
     @property
     def _leader(self) -> bytes:
         return min(self._fits, key=lambda key: self._fits[key][1])
+
+    def _guess(self, snapshot: Snapshot) -> np.ndarray:
+        """The best starts so far, moved along with the weights if it is known how."""
+        if self._last.get("key") != self._leader:
+            return self._fits[self._leader][0]
+        state, response = self._last["state"].copy(), self._last["projection"].response
+        starts = state[:, : response.shape[1]]
+        moved = starts + response @ (snapshot.weights - self._last["weights"])
+        np.copyto(starts, moved.clip(*self.bounds), "same_kind", self.unknown)
+        return state
 
     def _keep(self, key: bytes, fit: tuple[np.ndarray, np.ndarray]) -> None:
         if len(self._fits) > _REMEMBERED:
@@ -178,12 +245,14 @@ class Starts:
         better = costs < lowest * (1 - np.sqrt(precision(snapshot)))
         return np.where(better[:, None], state, direct), np.where(better, costs, lowest)
 
-    def _refined(self, snapshot: Snapshot, data: Data, state: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _refined(
+        self, snapshot: Snapshot, data: Data, state: Any, steps: int = _COLD
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Levenberg-Marquardt for each record by itself. Returns the states and their costs."""
         data, states = replace(data, state=state.copy()), self.unknown.shape[1]
         state, grams = data.state, _grams(snapshot, data)
         damping, going = np.full(data.count, _SLIGHT), np.flatnonzero(grams[:, -1, -1] < np.inf)
-        for _ in range(_STEPS):
+        for _ in range(steps):
             start, gram = state[going, :states], grams[going]
             slope, squares = gram[:, :-1, -1], np.einsum("kii->ki", gram)[:, :-1]
             free = self.unknown[going] & (squares > 0) & ~pressed(start, slope, self.bounds)
@@ -193,7 +262,8 @@ class Starts:
             step = -scale * np.linalg.solve(matrix, (scale * slope)[:, :, None])[:, :, 0]
             size = (squares * start**2).sum(axis=1)
             rounding = 10 * precision(snapshot) * (gram[:, -1, -1] + precision(snapshot) * size)
-            if not (worth := -(step * slope).sum(axis=1) > rounding).any():
+            promised = -(step * slope).sum(axis=1)
+            if not (worth := promised > rounding).any():
                 break
             going = going[worth]
             trial = replace(data) if len(going) == data.count else data.select(going).compact()
@@ -204,6 +274,8 @@ class Starts:
             state[going[lower]], grams[going[lower]] = trial.state[lower], tried[lower]
             eased, raised = damping[going] / 10, damping[going] * 10
             damping[going] = np.where(lower, np.maximum(eased, _SLIGHT), np.maximum(raised, _FIRM))
+            # A slight step that fails has met the roughness of the cost, and not its curvature.
+            going = going[lower | (promised[worth] > _FIRM * grams[going, -1, -1])]
         return state, grams[:, -1, -1]
 
     def _projected(self, snapshot: Snapshot) -> Projection:
@@ -232,9 +304,16 @@ class Starts:
             table = weighted(data, outputs, jacobian)
         followed = table[:, :, states:]
         for records, rows, stack in stacks(data, table[:, :, :states]):
-            change = stack @ response[records]
-            followed[rows, :, :-1] += change.reshape(-1, outputs.shape[1], len(effects))
-        return Projection(outputs, followed, response, inverse, blind, units, effects)
+            followed[rows, :, :-1] += (stack @ response[records]).reshape(
+                *outputs[rows].shape, len(effects)
+            )
+        return Projection(
+            outputs, followed, response, inverse, blind, units, effects, _power(data, outputs)
+        )
+
+
+def _power(data: Data, outputs: np.ndarray) -> float:
+    return float(np.sum(outputs**2 if data.mask is None else data.mask * outputs**2))
 
 
 def _grams(snapshot: Snapshot, data: Data) -> np.ndarray:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from flowgraph.data.state import StateArray
 from flowgraph.errors import NetworkError, listing
 from flowgraph.fitting.covariance import Covariance
-from flowgraph.fitting.starts import Starts, asks_for_fit
+from flowgraph.fitting.starts import Starts, asks_for_fit, weight_bounds
 from flowgraph.graph.links import link_of, place_of
 from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
@@ -140,6 +140,9 @@ class Uncertainty:
         wiring, weights = snapshot.wiring, snapshot.weights
         keys = [_key(wiring, edge) for edge in wiring.free_edges.tolist()]
         places = wiring.parameters | {key: k for k, key in enumerate(keys)}
+        low, high = weight_bounds(snapshot, covariance.data.state is not None) or (-np.inf, np.inf)
+        self._bounds = np.array(np.broadcast_arrays(low, high, weights)[:2])
+        places = {key: k for key, k in places.items() if np.ptp(self._bounds[:, k])}
         errors, matrix = covariance.deviations(np.eye(len(keys))), covariance.factor
         matrix, unseen = matrix @ matrix.T, np.isinf(errors)
         matrix[unseen], matrix[:, unseen] = np.nan, np.nan
@@ -151,7 +154,6 @@ class Uncertainty:
         )
         groups = [{keys[k] for k in group} for group in covariance.groups()]
         self.undetermined = [tuple(key for key in places if key in group) for group in groups]
-        self._bounds = np.broadcast_to(wiring.bounds or [[-np.inf], [np.inf]], (2, len(keys)))
         self.at_bounds = [key for key, k in places.items() if weights[k] in self._bounds[:, k]]
         outputs = [wiring.nodes[node] for node in wiring.outputs]
         self.noise = dict(zip(outputs, covariance.noise.spreads.tolist()))

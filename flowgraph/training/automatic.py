@@ -9,10 +9,11 @@ from typing import ClassVar
 import numpy as np
 
 from flowgraph.data.arrays import Data
+from flowgraph.fitting.starts import Starts
 from flowgraph.running.patterns import windows
 from flowgraph.stopping import SlowProgress
 from flowgraph.support.ranges import check
-from flowgraph.training import searches
+from flowgraph.training import long_records, searches
 from flowgraph.training.baseline import FITTED, unexplained
 from flowgraph.training.course import CRAWLING, STEPS, Course, slow
 from flowgraph.training.marquardt import LevenbergMarquardt
@@ -63,6 +64,9 @@ class Automatic(Optimizer):
         problem.choices["start"] = searches.RESCALED
         return Objective.of(problem, unnamed).normalised(weights)
 
+    def recovers(self, problem: Problem) -> bool:
+        return _method(problem) is _MARQUARDT and long_records.has_long_records(problem)
+
     def minimize(self, problem: Problem, start: Point, report: Report) -> Verdict | None:
         unnamed, choices = anonymous(problem), problem.choices
         for name, nothing in ("start", searches.GIVEN), ("decay", 0.0), ("balance", False):
@@ -76,10 +80,7 @@ class Automatic(Optimizer):
             _to_exact_zeros(problem, unnamed & self._searches, start, report)
             return None
 
-        few = not unnamed.all() and np.count_nonzero(unnamed) <= searches.MANY_WEIGHTS
-        method: Optimizer = LBFGS()
-        if problem.least_squares and has_matrix(problem):
-            method = _UNDAMPED if is_readout(problem) else _MARQUARDT if few else method
+        method = _method(problem)
         choices["method"] = method.kind
         course = Course(problem, start, report)
         objective, weights = Objective.of(problem, unnamed), course.origin
@@ -124,6 +125,16 @@ class Continued(Automatic):
     _searches = False
 
 
+def _method(problem: Problem) -> Optimizer:
+    if not (problem.batch and problem.least_squares and has_matrix(problem)):
+        return LBFGS()
+    if is_readout(problem) and not isinstance(problem.patterns, Starts):
+        return _UNDAMPED
+    unnamed = anonymous(problem)
+    few = not unnamed.all() and np.count_nonzero(unnamed) <= searches.MANY_WEIGHTS
+    return _MARQUARDT if few else LBFGS()
+
+
 def _started(
     course: Course, objective: Objective, weights: np.ndarray, thorough: bool
 ) -> np.ndarray:
@@ -137,9 +148,14 @@ def _by_marquardt(
     course: Course, objective: Objective, method: Optimizer, weights: np.ndarray
 ) -> tuple[Point, Verdict]:
     """If that ends short of a minimum, other methods may take another way from the same start."""
-    point = course.fit("first", objective, method, weights, CRAWLING.stalled)
-    if (verdict := examine(objective.problem, point)).converged:
-        return point, verdict
+    if method is _MARQUARDT and long_records.has_long_records(objective.problem):
+        point, verdict = long_records.fit(course, objective, method, weights)
+        if verdict is not None:
+            return point, verdict
+    else:
+        point = course.fit("first", objective, method, weights, CRAWLING.stalled)
+        if (verdict := examine(objective.problem, point)).converged:
+            return point, verdict
     for rival in LevenbergMarquardt(), LBFGS():
         other = course.trial(objective, weights, 50 * STEPS, rival)
         other = course.trial(objective, other.weights, 50 * STEPS, _MARQUARDT)

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +20,8 @@ from flowgraph.training.objective import Objective
 from flowgraph.training.optimizer import Done, Optimizer, Report
 from flowgraph.training.problem import Point, Problem
 from flowgraph.training.second_order import LBFGS
+
+T = TypeVar("T")
 
 STEPS = 10
 """The most steps in one epoch of a search."""
@@ -67,13 +71,7 @@ class Course:
             enough = enough if method is None or isinstance(method, LBFGS) else CRAWLING.stalled
 
             def watch(point: Point) -> None:
-                # The first epochs are short, so that a call for one or two is quick.
-                left, length = self._here.get("pace", (1, 1))
-                self._here["pace"] = (
-                    (left - 1, length) if left > 1 else (min(2 * length, STEPS),) * 2
-                )
-                if left == 1:
-                    self._show(point if leads else self._here["shown"])
+                self._count(point if leads else self._here["shown"])
 
             def done(lowest: list[float]) -> bool:
                 return len(lowest) > steps or enough(lowest)
@@ -81,6 +79,17 @@ class Course:
             results[number] = objective.descend(method or LBFGS(), weights, memory, done, watch)
             del self._here["trial"]
         return results[number]
+
+    def search(self, begin: Callable[[], T | None], advance: Callable[[T], bool]) -> T | None:
+        """A search of another kind: plain data, which is advanced until that returns False."""
+        searches, number = self._here.setdefault("searches", {}), next(self._numbers)
+        if number not in searches:
+            searches[number] = (search := begin()), search is not None
+        search, going = searches[number]
+        while going:
+            searches[number] = search, (going := advance(search))
+            self._count(self._here["shown"])
+        return search
 
     def fit(
         self, name: str, objective: Objective, method: Optimizer, weights: np.ndarray, done: Done
@@ -105,6 +114,13 @@ class Course:
         """A stage that took no step has not reported its point."""
         if point.cost < math.inf and not np.array_equal(point.weights, self._here["shown"].weights):
             self.adopt(objective, point)
+
+    def _count(self, point: Point) -> None:
+        """Note a step of a search. The first epochs are short, so a call for a few is quick."""
+        left, length = self._here.get("pace", (1, 1))
+        self._here["pace"] = (left - 1, length) if left > 1 else (min(2 * length, STEPS),) * 2
+        if left == 1:
+            self._show(point)
 
     def _show(self, point: Point) -> None:
         if self._report is not None:

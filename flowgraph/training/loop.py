@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.errors import NetworkError
+from flowgraph.fitting.starts import UNSETTLED, Starts, asks_for_fit
 from flowgraph.graph.weights import random_weights
 from flowgraph.history import INTERRUPTED, History
 from flowgraph.network import Network
 from flowgraph.penalties import Penalty
 from flowgraph.program import Program, State, snapshot_of
 from flowgraph.running.costs import Cost
-from flowgraph.running.snapshot import Snapshot
+from flowgraph.running.snapshot import Snapshot, totals
 from flowgraph.stopping import Patience, SlowProgress
 from flowgraph.support.ranges import COUNT, WHOLE, check
 from flowgraph.training.automatic import Automatic
+from flowgraph.training.minimum import CONVERGED
 from flowgraph.training.optimizer import Optimizer, check_optimizer
 from flowgraph.training.problem import Problem, read_sets
 from flowgraph.training.run import Job
@@ -37,7 +39,9 @@ def train(
     *,
     cost: str | Cost = "quadratic",
     mask: ArrayLike | None = None,
-    state: State | None = None,
+    state: State | str | None = None,
+    horizon: int | None = None,
+    lookback: int | None = None,
     optimizer: Optimizer | None = None,
     penalty: Penalty | None = None,
     validation: Sequence[Any] | None = None,
@@ -62,8 +66,13 @@ def train(
     ----------
     net : Network or Program
         Pass a program to train in float32 or with another tolerance.
-    x, d, cost, mask, state
+    x, d, cost, mask
         As for `gradient`.
+    state : optional
+        As for `gradient`, or "fit" to find a start for each sequence, which the history then has.
+        In a dict, "fit" asks that for one node. The network needs no free weight for this.
+    horizon, lookback : int, optional
+        Lower the errors of the forecasts that `forecast` makes with these arguments.
     optimizer : Optimizer, optional
         One of `flowgraph.optimizers`, by default `Automatic()`.
     penalty : Penalty, optional
@@ -114,9 +123,21 @@ def train(
     check("epochs", epochs or 0, WHOLE)
     check("seed", seed, WHOLE)
 
-    patterns, held = read_sets(snapshot, (x, d, mask, state), validation, cost)
-    if state is not None:
-        _check_state(snapshot, rtrl)
+    if lookback is not None and horizon is None:
+        raise ValueError("lookback is for forecasts: give a horizon too, or leave it out")
+    patterns, held = read_sets(snapshot, (x, d, mask, state), validation, cost, horizon, lookback)
+    if isinstance(patterns, Starts) and (batch_size or window):
+        raise ValueError(
+            "fitted states need the whole set at once: leave out batch_size and window"
+        )
+    if asks_for_fit(state) and isinstance(patterns, Starts):
+        patterns = patterns.guessing(snapshot, getattr(resume, "state", None))
+        if not len(snapshot.wiring.free_edges):
+            return _starts_alone(snapshot.in_training().at(snapshot.weights), patterns)
+    if not len(snapshot.wiring.free_edges):
+        raise NetworkError("the network has no free weight to train: add a trainable gain")
+    if state is not None or horizon is not None:
+        _check_state(snapshot, asks_for_fit(state) or horizon is not None)
     problem = Problem(
         snapshot.in_training(),
         patterns,
@@ -199,8 +220,6 @@ def _check_resume(earlier: Any, optimizer: Optimizer, restarts: int) -> None:
 
 
 def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any) -> None:
-    if not len(snapshot.wiring.free_edges):
-        raise NetworkError("the network has no free weight to train: add a trainable gain")
     if optimizer is not None:
         check_optimizer("optimizer", optimizer)
     if not isinstance(penalty, Penalty | None):
@@ -209,11 +228,18 @@ def _check_options(snapshot: Snapshot, optimizer: Any, penalty: Any, window: Any
         raise ValueError("window and rtrl are for networks with delays: leave them out")
 
 
-def _check_state(snapshot: Snapshot, rtrl: bool) -> None:
+def _starts_alone(snapshot: Snapshot, starts: Starts) -> History:
+    before = totals(snapshot, starts.data, "quadratic", False)[0]
+    after = starts.map(totals, snapshot, "quadratic", False, True)[0][0]
+    converged, reason = CONVERGED if starts.settled(snapshot) else (False, UNSETTLED)
+    costs = [math.inf if math.isnan(before) else before, after]
+    return History(costs, [], 1, reason, converged, state=starts.labelled(snapshot))
+
+
+def _check_state(snapshot: Snapshot, fitted: bool) -> None:
     wiring = snapshot.wiring
-    if rtrl:
-        raise ValueError("rtrl starts from the delays' initial values: leave out state or rtrl")
-    for u, v in (wiring.edge(edge) for edge in wiring.delays if wiring.free[edge] >= 0):
+    trained = [edge for edge in wiring.delays if wiring.free[edge] >= 0]
+    for u, v in map(wiring.edge, () if fitted else trained):
         raise ValueError(
             f"state replaces the initial value of the delay {u!r} -> {v!r}, which then cannot be "
             "trained: leave out state, or set that delay's trainable to False"

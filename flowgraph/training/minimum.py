@@ -20,6 +20,7 @@ CONVERGED = Verdict(True, "the optimizer converged")
 
 _ADVICE = " short of a minimum: try another start, or freeze parameters that act alike"
 
+_JUMPS = frozenset(["sign", "step", "floor"])
 _ROUNDINGS = 100  # a residual within this many rounding errors is as good as 0
 _WILD = 100  # a cost this many times a constant output's is no fit, but an explosion
 
@@ -84,6 +85,11 @@ def unconverged(problem: Problem, weights: np.ndarray, idle: Any = None) -> Verd
         reason = (
             f"{label(wiring, idle)} has no effect on the cost here, so this may be a plateau: "
             "start it from another value, give it bounds, or freeze it"
+        )
+    elif jumps := _JUMPS.intersection(function.name for function in wiring.functions.values()):
+        reason = (
+            f"progress became slow, where {min(jumps)} makes the cost jump and no slope shows that: "
+            "for the last digits, use a smooth function such as a steep tanh"
         )
     else:
         reason = "progress became slow" + _ADVICE * (not anonymous(problem).all())

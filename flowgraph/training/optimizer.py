@@ -39,6 +39,10 @@ class Optimizer:
         """Weights to start from if the network overflows with these."""
         return weights
 
+    def recovers(self, problem: Problem) -> bool:
+        """Whether the method has a way on from weights with which the network overflows."""
+        return False
+
     @property
     def kind(self) -> str:
         """What two optimizers must share for one to take over the other's memory."""

@@ -16,6 +16,9 @@ from flowgraph.data.frames import matching
 from flowgraph.derivatives.forward_mode import blocks, gauss_newton
 from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
+from flowgraph.fitting.forecasts import errors_ahead
+from flowgraph.fitting.records import precision
+from flowgraph.fitting.starts import Starts, asks_for_fit, resolution, weight_bounds
 from flowgraph.penalties import Curvature, Penalty
 from flowgraph.running.costs import Cost
 from flowgraph.running.patterns import Local, Patterns, add_up, read_patterns, resume, windows
@@ -84,7 +87,10 @@ class Problem:
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
                 measure = _streamed if self.window and not gradient else totals
                 snapshot, patterns = self.at(weights), self.patterns
-                cost, vector = add_up(patterns.map(measure, snapshot, self.cost, gradient))
+                if gradient and isinstance(patterns, Starts):
+                    cost, vector = patterns.totals(snapshot)
+                else:
+                    cost, vector = add_up(patterns.map(measure, snapshot, self.cost, gradient))
                 vector = np.asarray(vector, float) if gradient else None
                 if self.penalty is not None:
                     extra, vector = self.penalty.apply(
@@ -98,7 +104,11 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        matrix: Any = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
+        if isinstance(self.patterns, Starts):
+            jacobian = self.patterns.projection(self.at(weights)).rows[:, :-1]
+            matrix: Any = 2 * jacobian.T @ jacobian
+        else:
+            matrix = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
         return matrix
 
@@ -111,7 +121,7 @@ class Problem:
         """The Gauss-Newton model, if it is finite. Only least squares has a `precise` one."""
         with contextlib.suppress(ConvergenceError, NumericalError, np.linalg.LinAlgError):
             if precise and self.least_squares:
-                parts = self.patterns.map(_residual_rows, self.at(weights))
+                parts = _residual_parts(self.patterns, self.at(weights))
                 rows = [rows for rows, _ in parts] + self._penalty_rows(weights)
                 model = Quadratic.of_rows(stacked(rows), sum(power for _, power in parts))
             else:
@@ -125,7 +135,10 @@ class Problem:
 
     def pull(self, weights: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For least squares: J at `weights`, transposed, times the residuals' change to `other`."""
-        pull = sum(self.patterns.map(_pull, self.at(weights), self.at(other)))
+        if isinstance(self.patterns, Starts):
+            pull: Any = self.patterns.pull(self.at(weights), self.at(other))
+        else:
+            pull = sum(self.patterns.map(_pull, self.at(weights), self.at(other)))
         return pull + self._penalty_curvature(weights) * (other - weights) / 2
 
     def largest_error(self, weights: np.ndarray) -> float:
@@ -135,14 +148,21 @@ class Problem:
         """The bare cost on other data."""
         return replace(self, patterns=patterns, penalty=None, validation=None)
 
+    def afresh(self) -> Problem:
+        """For a run of its own, which shares nothing that it learns."""
+        sets: Any = self.patterns, self.validation
+        patterns, held = (replace(one) if isinstance(one, Starts) else one for one in sets)
+        return replace(self, patterns=patterns, validation=held, memory=Memory(), choices={})
+
     def part(self, name: str) -> Problem:
         """For one stage of a method, with a memory of its own."""
         return replace(self, memory=self.memory.part(name))
 
-    @property
+    @cached_property
     def bounds(self) -> Bounds:
         """The lowest and the highest value of each weight, or None if all are unbounded."""
-        return self.snapshot.wiring.bounds
+        data = getattr(self.patterns, "data", None)
+        return weight_bounds(self.snapshot, data is not None and data.state is not None)
 
     @property
     def batch(self) -> bool:
@@ -169,9 +189,7 @@ class Problem:
     @cached_property
     def precision(self) -> float:
         """The relative error of a signal, from rounding or from settling a loop."""
-        snapshot = self.snapshot
-        settles = bool(snapshot.loops.members)
-        return max(float(np.finfo(snapshot.dtype).eps), settles * snapshot.settling.tolerance)
+        return precision(self.snapshot)
 
     @cached_property
     def strengths(self) -> Any:
@@ -218,6 +236,18 @@ def movable(weights: np.ndarray, gradient: np.ndarray, bounds: Bounds) -> np.nda
     return (room > 4 * np.spacing(abs(weights))) & (bounds[0] < bounds[1])
 
 
+def _residual_parts(patterns: Patterns, snapshot: Snapshot) -> list[tuple[np.ndarray, float]]:
+    if not isinstance(patterns, Starts):
+        return patterns.map(_residual_rows, snapshot)
+    projection = patterns.projection(snapshot)
+    rows, scale = stacked([projection.rows]).copy(), projection.effects + (projection.effects == 0)
+    # What a start can do in place of some weights leaves rounding, which is no effect of theirs.
+    left, sizes, axes = np.linalg.svd(rows[:, :-1] / scale, False)
+    jacobian = left * np.where(sizes > resolution(snapshot), sizes, 0) @ axes
+    rows[:, :-1] = jacobian * scale * (np.linalg.norm(jacobian, axis=0) > resolution(snapshot))
+    return [(rows, projection.power)]
+
+
 def _residual_rows(snapshot: Snapshot, data: Data) -> tuple[np.ndarray, float]:
     """[J r] as `stacked` leaves it, and the sum of the squared outputs."""
     powers = []
@@ -259,16 +289,32 @@ def _largest_error(snapshot: Snapshot, data: Data) -> float:
 
 
 def read_sets(
-    snapshot: Snapshot, training: Sequence[Any], validation: Any, cost: str | Cost
+    snapshot: Snapshot,
+    training: Sequence[Any],
+    validation: Any,
+    cost: str | Cost,
+    horizon: int | None = None,
+    lookback: int | None = None,
 ) -> tuple[Patterns, Patterns | None]:
     """The training set and any validation set, each from (x, d) and perhaps a mask and a state."""
 
     def read(what: str, x: Any, d: Any, mask: Any = None, state: Any = None) -> Patterns:
-        patterns = read_patterns(snapshot, x, d, mask, cost, state)
+        fitted = asks_for_fit(state)
+        patterns = read_patterns(snapshot, x, d, mask, cost, None if fitted else state)
         mask = patterns.data.mask if isinstance(patterns, Local) else None
         if not patterns.rows or (mask is not None and not mask.any()):
             raise ValueError(f"the {what} set is empty: give it at least one pattern")
-        return patterns
+        if not fitted and horizon is None:
+            return patterns
+        if not (isinstance(patterns, Local) and cost == "quadratic"):
+            raise ValueError(
+                "state='fit' and horizon are for the quadratic cost, and for arrays in memory"
+            )
+        if horizon is None:
+            return Starts.read(snapshot, patterns.data, state)
+        if state is not None:
+            raise ValueError("with a horizon, the measurements set the states: leave out state")
+        return errors_ahead(snapshot, patterns.data, horizon, lookback)
 
     if not (
         validation is None or (isinstance(validation, tuple | list) and 1 < len(validation) < 5)

@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import math
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 
 from flowgraph.errors import NumericalError
+from flowgraph.fitting.starts import UNSETTLED, Starts
 from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.running.snapshot import Snapshot, totals
-from flowgraph.training.memory import Checkpoint, Links, Memory
+from flowgraph.training.memory import Checkpoint, Links
 from flowgraph.training.minimum import examine
 from flowgraph.training.optimizer import Optimizer, Stop, Verdict
 from flowgraph.training.problem import Point, Problem, project
@@ -38,7 +40,7 @@ class Job:
         self, problem: Problem, weights: np.ndarray, earlier: History | None = None
     ) -> tuple[History, np.ndarray]:
         """The history, and the weights to keep."""
-        problem = with_prompt_loops(replace(problem, memory=Memory(), choices={}), weights)
+        problem = with_prompt_loops(problem.afresh(), weights)
         with np.errstate(all="ignore"):
             return _Run(self, problem, weights, earlier).finish()
 
@@ -151,6 +153,12 @@ class _Run:
             self.progress.since,
         )
         (history.converged, history.reason), (history.kept, weights) = verdict, kept
+        if self.least == history.cost[history.kept] == math.inf:
+            _refuse_start(problem, self.start.weights)
+        if isinstance(starts := problem.patterns, Starts) and starts.own_evidence:
+            history.state = starts.labelled(problem.at(weights))
+            if history.converged and not starts.settled(problem.at(weights)):
+                history.converged, history.reason = False, UNSETTLED
         return history, weights
 
     def _minimize(self) -> Verdict | None:
@@ -198,8 +206,12 @@ def _first_point(optimizer: Optimizer, problem: Problem, weights: np.ndarray) ->
     point = problem.evaluate(weights, problem.window is None)
     if point.cost == math.inf:
         point = problem.evaluate(optimizer.other_start(problem, weights), problem.window is None)
-    if point.cost < math.inf:
-        return point
+    if point.cost == math.inf and not optimizer.recovers(problem):
+        _refuse_start(problem, weights)
+    return point
+
+
+def _refuse_start(problem: Problem, weights: np.ndarray) -> NoReturn:
     _explain(problem, weights)
     raise NumericalError(
         "the cost overflows at the starting weights: scale the data down, or start from smaller "

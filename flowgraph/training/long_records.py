@@ -1,0 +1,161 @@
+"""What the default does when a free run loses its record: it fits short stretches first."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowgraph.data.arrays import Data
+from flowgraph.fitting.records import measured_rows, stretches
+from flowgraph.fitting.shooting import Pieces, Shooting
+from flowgraph.fitting.starts import Starts, start_from
+from flowgraph.running.patterns import Local
+from flowgraph.running.snapshot import Snapshot
+from flowgraph.training.baseline import FITTED, constant_costs
+from flowgraph.training.course import CRAWLING, STEPS, Course
+from flowgraph.training.minimum import examine
+from flowgraph.training.objective import Objective
+from flowgraph.training.optimizer import Optimizer, Verdict
+from flowgraph.training.problem import Point, Problem
+
+_SHORT = 8  # measurements; a record with no more is a piece already
+_PLAIN = 20  # steps, in which a plain fit finds its record if it ever will
+_CLOSE = 1e-3  # a run that leaves this share of a constant's cost has followed its record
+_NEAR = 0.1  # two ways that meet below this share have found the fit, and not just the mean
+_SAME = 0.01  # costs that differ by this share belong to one minimum
+
+_CHAOTIC = Verdict(
+    False,
+    "the model follows the record piece by piece, but is too sensitive for any free run to: these "
+    "are the weights for the joined pieces, so judge them by forecasts with a horizon",
+)
+
+
+class _Lead(NamedTuple):
+    """Where an approach ends, for a fit of the whole record to go on from."""
+
+    weights: np.ndarray
+    state: Any  # for the records
+    joined: float = math.inf  # the cost of the pieces, if they have closed up into one run
+
+
+def has_long_records(problem: Problem) -> bool:
+    patterns = problem.patterns
+    local = isinstance(patterns, Local) or (isinstance(patterns, Starts) and patterns.own_evidence)
+    if not (local and problem.snapshot.wiring.delays and problem.least_squares):
+        return False
+    data: Any = problem.patterns
+    return len(measured_rows(data.data)) > _SHORT * patterns.count
+
+
+def _is_lost(problem: Problem, point: Point, constant: float) -> bool:
+    """Whether a free run strays from its record by more than noise would explain."""
+    if point.cost >= FITTED * constant or point.cost <= _CLOSE * constant:
+        return point.cost > _CLOSE * constant
+    return problem.patterns.map(_drifts, problem.at(point.weights))[0]
+
+
+def _drifts(snapshot: Snapshot, data: Data) -> bool:
+    """Durbin and Watson's statistic is 2 for white errors, and below 1 for those that drift."""
+    errors = (snapshot.observe(data) - data.d)[rows := measured_rows(data)]
+    errors *= 1 if data.mask is None else np.sqrt(data.mask[rows])
+    return (np.diff(errors, axis=0) ** 2).sum() < (errors**2).sum()
+
+
+def fit(
+    course: Course, objective: Objective, method: Optimizer, weights: np.ndarray
+) -> tuple[Point, Verdict | None]:
+    """Try a plain fit, and if that is lost other ways, until one fits or confirms the best so far.
+
+    If none does, there is no verdict yet.
+    """
+    problem, here = objective.problem, objective.problem.memory.part("long").here
+    constant = here.setdefault("constant", constant_costs(problem)[0])
+
+    def finished(point: Point) -> tuple[Point, Verdict]:
+        point = course.fit("whole", objective, method, point.weights, CRAWLING.stalled)
+        return point, examine(problem, point)
+
+    best = course.fit("plain", objective, method, weights, lambda lowest: len(lowest) > _PLAIN)
+    if not here.setdefault("lost", _is_lost(problem, best, constant)):
+        return finished(best)
+    ways: dict[str, Callable[..., _Lead | None]] = {
+        "multiple shooting": functools.partial(_by_pieces, _SHORT),
+        "multiple shooting in short pieces": functools.partial(_by_pieces, _SHORT // 4),
+        "growing horizons": functools.partial(_by_horizons, method),
+        "multiple shooting in long pieces": functools.partial(_by_pieces, _SHORT * 4),
+    }
+    state, near = here.setdefault("state", _state(problem, best.weights)), _NEAR * constant
+    for name, way in ways.items():
+        if (lead := way(course, objective, weights)) is None:
+            continue
+        _restart(problem, lead.weights, lead.state)
+        end = course.trial(objective, lead.weights, 10 * STEPS, method)
+        confirmed = end.cost < near and math.isclose(end.cost, best.cost, rel_tol=_SAME)
+        if lead.joined < min(near, _NEAR * end.cost, _NEAR * best.cost):
+            problem.choices["records"] = name
+            _restart(problem, lead.weights, lead.state)
+            return problem.evaluate(lead.weights, False), _CHAOTIC
+        if end.cost < best.cost:
+            best, state = end, here.setdefault(name, _state(problem, end.weights))
+            problem.choices.update({} if confirmed else {"records": name})
+        _restart(problem, best.weights, state)
+        if confirmed or not _is_lost(problem, best, constant):
+            return finished(best)
+    return finished(best)[0], None
+
+
+def _by_pieces(
+    length: int, course: Course, objective: Objective, weights: np.ndarray
+) -> _Lead | None:
+    problem = objective.problem
+    patterns: Any = problem.patterns
+    snapshot, data, wiring = problem.at(weights), replace(patterns.data), problem.snapshot.wiring
+    # A trained initial value is an unknown start to the pieces, and becomes a weight again after.
+    trained = [edge for edge in wiring.delays if wiring.free[edge] >= 0 and data.state is None]
+    columns = [wiring.delayed.index(wiring.sources[edge]) for edge in trained]
+    unknown = np.zeros((data.count, len(wiring.delayed)), bool)
+    unknown[:, columns] = True
+    if data.state is None:
+        try:
+            start_from(snapshot, data, None)
+        except ValueError:  # no one state has these initial values
+            return None
+    pieces = Pieces.of(snapshot, data, getattr(patterns, "unknown", unknown), length)
+    shooting = course.search(lambda: Shooting.begin(pieces, weights), lambda s: s.advance(pieces))
+    if shooting is None:
+        return None
+    weights, state = shooting.run.shot.weights.copy(), shooting.run.shot.state[pieces.heads]
+    weights[wiring.free[trained]] = state[:, columns].mean(axis=0)
+    own = shooting.joined and not (trained and data.count > 1)
+    return _Lead(weights, state, shooting.errors if own else math.inf)
+
+
+def _by_horizons(
+    method: Optimizer, course: Course, objective: Objective, weights: np.ndarray
+) -> _Lead:
+    """Fit the openings of the records, twice as long each time."""
+    patterns: Any = objective.problem.patterns
+    data, (first, lengths) = patterns.data, patterns.data.extents().T
+    spacing = len(data.x) / len(measured_rows(data))
+    state, length = data.state, math.ceil(spacing * max(_SHORT, 2 * len(weights) / data.count))
+    while length < data.steps:
+        opening = replace(stretches(data, first, np.minimum(lengths, length)), state=state)
+        part = objective.on(replace(patterns, data=opening))
+        weights = course.trial(part, weights, STEPS, method).weights
+        state, length = _state(part.problem, weights), 2 * length
+    return _Lead(weights, state)
+
+
+def _state(problem: Problem, weights: np.ndarray) -> Any:
+    return problem.patterns.map(lambda _, data: data.state, problem.at(weights))[0]
+
+
+def _restart(problem: Problem, weights: np.ndarray, state: Any) -> None:
+    if isinstance(problem.patterns, Starts):
+        problem.patterns.restart(problem.at(weights), state)

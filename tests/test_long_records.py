@@ -1,0 +1,89 @@
+"""Records that a free run from a poor start loses. The fit must do as well as the true weights."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import flowgraph as fg
+
+
+def oscillator(q=fg.State(1.0), v=fg.State(), w=3.0):
+    return {"q": v, "v": -w * w * q, "y": q}
+
+
+def hares(prey=fg.State(10.0), foxes=fg.State(5.0), a=1.1, b=0.4, c=0.4, e=0.1):
+    return {"prey": (a - b * foxes) * prey, "foxes": (e * prey - c) * foxes, "y": prey}
+
+
+def lorenz(x=fg.State(-8.0), y=fg.State(7.0), z=fg.State(27.0), s=10.0, r=28.0, b=8 / 3):
+    return {"x": s * (y - x), "y": x * (r - z) - y, "z": x * y - b * z, "seen": x}
+
+
+def growth(q=fg.State(fg.Parameter(1.0)), a=0.995):
+    return {"q": a * q}
+
+
+def case(model, dt, steps, factor):
+    """A network whose weights are wrong by a factor, noisy data, the true weights and their cost."""
+    net = fg.from_function(model, dt=dt)
+    true, y = net.weights, fg.forward(net, steps=steps).outputs
+    noise = 0.05 * y.std() * np.random.default_rng(0).normal(size=y.shape)
+    net.weights = true * factor
+    return net, y + noise, true, (noise**2).sum()
+
+
+@pytest.mark.parametrize("factor", [3, 1 / 3])
+@pytest.mark.parametrize(
+    ("model", "dt", "steps", "state"),
+    [
+        (oscillator, 0.05, 1000, None),
+        (oscillator, 0.2, 300, "fit"),
+        (hares, 0.1, 500, None),
+        (lorenz, 0.01, 1200, None),
+        (growth, None, 1000, None),  # from 3 its free run overflows
+    ],
+)
+def test_the_default_finds_the_record(model, dt, steps, state, factor):
+    net, d, _, floor = case(model, dt, steps, factor)
+    history = fg.train(net, None, d, state=state)
+    assert history.converged and history.cost[history.kept] <= floor
+    assert_allclose(fg.gradient(net, None, d, state=history.state).cost, history.cost[history.kept])
+
+
+def test_sparse_measurements_and_bounds_are_kept():
+    net, d, true, _ = case(hares, 0.05, 1000, [3, 1 / 3, 1 / 3, 3])
+    for _, _, branch in net.edges.data():
+        branch |= {"bounds": (0, None)} if branch.get("tie") else {}
+    seen = []
+    fg.train(
+        net, None, d, mask=np.arange(1000) % 10 == 0, callback=lambda p: seen.append(p.weights)
+    )
+    assert np.min(seen) >= 0
+    assert_allclose(net.weights, true, 0.15)
+
+
+def test_chaos_past_all_precision_keeps_the_weights_of_the_pieces():
+    net, d, true, _ = case(lorenz, 0.02, 4000, 3)
+    history = fg.train(net, None, d)
+    assert not history.converged and "piece by piece" in history.reason
+    assert_allclose(net.weights, true, 0.01)
+
+
+def test_shooting_stops_and_resumes_like_any_search():
+    (once, d, _, _), (twice, *_) = (case(oscillator, 0.05, 500, 3) for _ in range(2))
+    whole, history = fg.train(once, None, d), None
+    assert "shooting" in whole.choices["records"]
+    while not (history and history.converged):
+        history = fg.train(twice, None, d, epochs=1, resume=pickle.loads(pickle.dumps(history)))
+        assert history.epochs <= whole.epochs + 1
+    assert_allclose(twice.weights, once.weights, 1e-9)
+
+
+def test_a_start_that_overflows_is_an_error_until_it_has_been_left():
+    net, d, _, _ = case(growth, None, 1000, 3)
+    before = net.weights
+    with pytest.raises(fg.errors.NumericalError):
+        fg.train(net, None, d, epochs=1)
+    assert_allclose(net.weights, before)
