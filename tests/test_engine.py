@@ -140,11 +140,11 @@ def test_a_loop_is_swept_along_its_links_unless_that_would_break_up_blocks():
     name = rng.permutation(200).tolist()
     links = {(name[u], name[v]) for v in range(1, 200) for u in rng.integers(v, size=8)}
     links.add((name[-1], name[0]))
-    rank = ordering.downstream(200, links)
+    rank = ordering.downstream(200, *np.array([*links]).T)
     assert sum(u > v for u, v in links) > 0.4 * len(links)
     assert sum(rank[u] > rank[v] for u, v in links) < 0.1 * len(links)
     modules = {(u, v) for u in range(40) for v in range(40) if u // 20 == v // 20}
-    assert ordering.downstream(40, modules | {(30, 5), (8, 25)}) == list(range(40))
+    assert ordering.downstream(40, *np.array([*modules, (30, 5), (8, 25)]).T) == list(range(40))
 
 
 def test_an_infinite_slope_in_a_spare_lane_stays_out_of_the_gradient():

@@ -9,6 +9,7 @@ import numpy as np
 from flowgraph.support.indexing import order, ranges, runs
 
 SMALLEST_BLOCK = 12  # gains
+_LEAST_SHARE = 0.02  # of the gains; blocks with fewer would only break up the sparse runs
 _MOST_SPLINTERS = 3  # rows that share no more runs than this take the short ones as blocks too
 
 
@@ -43,8 +44,8 @@ def find_blocks(row: np.ndarray, column: np.ndarray, joined: np.ndarray) -> Bloc
         starts, widths = runs(shared[1:] - shared[:-1] == 1)
         starts = common[starts]
     top = row[starts]
-    large = heights[top] * widths >= SMALLEST_BLOCK
-    if not np.count_nonzero(large):
+    large = (areas := heights[top] * widths) >= SMALLEST_BLOCK
+    if areas @ large < _LEAST_SHARE * len(row):
         return None
     few = np.bincount(top) <= _MOST_SPLINTERS
     taken = large | (few & (np.bincount(top, large) > 0))[top]

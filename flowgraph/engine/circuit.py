@@ -10,14 +10,14 @@ from flowgraph.branches import Slope, Symbol
 from flowgraph.engine.kernels import Summand, applied, multiplied
 from flowgraph.engine.layout import IMPULSE, Layout
 from flowgraph.engine.numbered import Given
-from flowgraph.engine.ordering import reached
+from flowgraph.engine.ordering import closure
 from flowgraph.engine.specimen import Specimens
 from flowgraph.engine.symbols import formula
 from flowgraph.graph import insides
 from flowgraph.network import Network
 from flowgraph.nonlinearities import nonlinearity
 from flowgraph.simd.mapping import reference
-from flowgraph.support.indexing import integers, marked
+from flowgraph.support.indexing import integers
 
 IDENTITY = nonlinearity("identity").function
 
@@ -96,12 +96,11 @@ class Circuit:
 
     def _needed(self, net: Network, wanted: np.ndarray) -> np.ndarray:
         """A mask of the nodes that lead to the `wanted` ones. A loop is computed whole."""
-        nodes, count = self._specimens.nodes, len(wanted)
+        nodes = self._specimens.nodes
         links = [(_NONE, _NONE), *((nodes[v], nodes[u]) for u, v, _ in net.branches())]
         for loop in self._layout.loops.values():
             links.append((integers(loop.nodes), integers([*loop.nodes[1:], loop.nodes[0]])))
-        targets, sources = _joined(links)
-        return marked(count, reached(count, targets, sources, wanted.nonzero()[0]))
+        return closure(wanted, *_joined(links))
 
     def _nodes(self, specimen: Any) -> np.ndarray:
         return self._specimens.nodes[specimen][self._chosen]

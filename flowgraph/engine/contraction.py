@@ -6,7 +6,7 @@ Then the way there does not matter, and the engine may take whole steps y = F(y)
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,18 +50,26 @@ def slopes(function: Nonlinearity) -> tuple[float, float] | None:
 
 
 class Bounds:
-    """The tests for one wiring. `loops` has the branches of each, and whether it needs none."""
+    """The tests for one wiring.
 
-    def __init__(self, wiring: Wiring, loops: list[tuple[list[int], bool]]) -> None:
-        edges = [edge for inner, _ in loops for edge in inner]
-        self._edges, self._ends = np.array(edges), np.array(wiring.targets)[edges]
-        self._curved = np.array([edge for edge in edges if edge in wiring.functions], int)
-        self._steepest = [(slopes(wiring.functions[e]) or (1, 1))[1] for e in self._curved.tolist()]
-        self._loops = [_Loop(wiring, inner) for inner, direct in loops if not direct]
+    For each loop, `loops` has its nodes, its edges, their sources and targets as places among those
+    nodes, and whether it needs no test.
+    """
+
+    def __init__(self, wiring: Wiring, loops: list[tuple[Any, ...]]) -> None:
+        self._edges = np.concatenate([edges for _, edges, *_ in loops])
+        self._ends = wiring.ends[1][self._edges]
+        least = np.full(len(wiring.sources), np.inf)  # slope; infinite for a gain, NaN if unknown
+        self._steepest = []
+        for function, edges in wiring.nonlinear:
+            least[edges], most = slopes(function) or (np.nan, 1)
+            self._steepest.append((edges, most))
+        self._loops = [_Loop(wiring, least, *loop) for *loop, direct in loops if not direct]
 
     def regime(self, gains: Gains) -> Regime:
         steepest = np.append(gains.constant, 1.0)  # the last pads the paths
-        steepest[self._curved] = self._steepest
+        for edges, most in self._steepest:
+            steepest[edges] = most
         for edge, gain in gains.varying.items():
             steepest[edge] = abs(gain).max(initial=0)
         with np.errstate(all="ignore"):
@@ -71,18 +79,15 @@ class Bounds:
 
 
 class _Loop:
-    def __init__(self, wiring: Wiring, edges: list[int]) -> None:
-        self._edges = np.array(edges)
-        ends = np.array([[wiring.sources[e] for e in edges], [wiring.targets[e] for e in edges]])
-        nodes, numbers = np.unique(ends.ravel(), return_inverse=True)
-        self._sources, self._targets = numbers.reshape(2, -1)
-        ranges = [slopes(wiring.functions[edge]) for edge in edges if edge in wiring.functions]
-        self._bounded = all(ranges) and wiring.products.isdisjoint(nodes.tolist())
-        lags = np.isin(nodes, list(wiring.lagging))
+    def __init__(self, wiring: Wiring, least: np.ndarray, nodes: list[int], *inner: Any) -> None:
+        self._edges, self._sources, self._targets = inner
+        curved = least[self._edges] != np.inf
+        lowest = least[self._edges].min()
+        self._bounded = not np.isnan(lowest) and wiring.products.isdisjoint(nodes)
+        lags = np.fromiter(map(wiring.lagging.__contains__, nodes), bool, len(nodes))
         self._count, self._units, self._paths = len(nodes), int(lags.sum()), None
-        rising = all(bounds and bounds[0] >= 0 for bounds in ranges)
-        curved = np.isin(edges, list(wiring.functions))
-        pure = (lags[self._targets] == curved).all() and len(ranges) == self._units
+        rising = lowest >= 0
+        pure = (lags[self._targets] == curved).all() and curved.sum() == self._units
         if rising and pure and self._units <= _MOST_UNITS and not wiring.varying:
             self._paths = self._between_units(lags)
 

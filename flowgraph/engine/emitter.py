@@ -155,8 +155,8 @@ class Emitter:
 
         if self._gradient:
             takes = np.logical_or.reduceat(store.free[edge], firsts)
-            if store.blocks:
-                takes &= np.maximum.reduceat(store.owner[edge], firsts) == 0
+            if store.blocks or len(store.mirrored):
+                takes &= ~np.logical_or.reduceat(store.apart[edge], firsts)
             kernel = kernel + (takes << 1) * (1 + (sizes >= _LONG_ROW * counts))
             self.served = edge[takes.repeat(sizes)]
         first = rows[heads] if way > 0 else rows[heads] - counts + 1

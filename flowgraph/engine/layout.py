@@ -9,34 +9,19 @@ from __future__ import annotations
 import enum
 import itertools
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from flowgraph.engine.arrangement import Loop, arranged
 from flowgraph.engine.contraction import Regime
 from flowgraph.engine.loops import Loops
-from flowgraph.engine.ordering import Stage, downstream, levels, reached
+from flowgraph.engine.ordering import Stage, reached
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.indexing import integers, marked, order
 
 ALIVE = 0  # 1 in the lanes that hold a pattern, and 0 in the rest
 IMPULSE = 1  # 1 at the first step: a delay's initial value is a gain from here
-
-
-@dataclass
-class Loop:
-    """Nodes that depend on each other within a step, and so must settle."""
-
-    nodes: list[int]
-    states: Stage  # the nodes that lag or are solved for; every cycle passes through one
-    stages: list[Stage]  # the others, given the states
-    blocks: list[tuple[Stage, list[Stage]]]  # the same in parts: some states, and what feeds them
-    linear: bool
-    direct: bool  # whether whole steps may be tried from the start
-    implicit: bool  # whether steps in time solve linear equations in all the states
-    drive: int = 0  # the first of a slot per node, for what enters from outside the loop
-    scratch: int = 0  # the first of the slots that `settle` works in
 
 
 class Report(enum.IntEnum):
@@ -52,11 +37,6 @@ class Report(enum.IntEnum):
 SCRATCH_PER_STATE, REPORT_SLOTS = 4, len(Report)  # the last array is the start
 ROOM_PER_STATE = 8  # and for implicit steps, two matrices
 
-MAX_UNKNOWNS = 1000
-"""The most states of a loop whose plain nodes are solved for. In a larger one they lag."""
-
-_FEW_STATES = 64  # whose matrix costs little
-
 
 class Layout:
     """Slots and stages for a network. The `kept` nodes are never overwritten.
@@ -68,7 +48,7 @@ class Layout:
     def __init__(
         self, wiring: Wiring, kept: Collection[int], vector: int, found: Loops, regime: Regime
     ) -> None:
-        self._wiring, self.found, self._regime = wiring, found, regime
+        self._wiring, self.found = wiring, found
         count, (sources, targets) = len(wiring.nodes), wiring.ends
         self.slot, self.size = np.full(count, -1), IMPULSE + 1
         self._kind = kind = np.zeros(count, np.int64)
@@ -77,7 +57,7 @@ class Layout:
         if wiring.products:
             kind[integers(wiring.products)] += len(wiring.nonlinear) + 1  # after all the sums
         self.depth, loops = found.levels if regime.unique or not found.members else found.joined
-        self.loops = {nodes[0]: self._loop(nodes) for nodes in loops}
+        self.loops = {nodes[0]: arranged(nodes, wiring, found, regime, kind) for nodes in loops}
         looped, entered = marked(count, [*itertools.chain(*loops)]), marked(count, wiring.inputs)
         roots = (self.depth == 0) > looped  # they depend on nothing within a step
 
@@ -168,57 +148,6 @@ class Layout:
         seeds, links = seeds[order(self.slot[seeds])], delayed[targets]
         self._place(reached(len(delayed), sources[links], targets[links], seeds)[len(seeds) :])
         self._place((self.slot < 0).nonzero()[0])
-
-    def _loop(self, nodes: list[int]) -> Loop:
-        found, regime, before = self.found, self._regime, self._wiring.before
-        unknowns = found.unknowns.intersection(nodes)
-        states = self._wiring.lagging.intersection(nodes) | unknowns
-        implicit = len(states) <= (MAX_UNKNOWNS if unknowns else regime.stiff)
-        # A large gain magnifies the error of a state, so what it feeds is best solved for too.
-        if implicit and len(more := states.union(found.junctions(nodes))) <= _FEW_STATES:
-            states = more
-        rest = sorted(set(nodes) - states)
-        number = {node: k for k, node in enumerate(rest)}
-        links = [(number[u], k) for k, v in enumerate(rest) for u in before[v] if u in number]
-        depths = levels(len(rest), *np.array(links, np.int64).reshape(-1, 2).T).depth.tolist()
-        stages: list[Stage] = [[] for _ in range(max(depths, default=-1) + 1)]
-        for node, depth in zip(rest, depths):
-            stages[depth].append(node)
-        first, *others = self._swept(sorted(states), stages)
-        kind = found.linear(nodes), regime.unique or found.direct(nodes), implicit
-        return Loop(nodes, first, others, self._blocks(first, others), *kind)
-
-    def _swept(self, states: Stage, stages: list[Stage]) -> list[Stage]:
-        """A loop's states and its other stages, each in the order that a sweep should take."""
-        before, members = self._wiring.before, set[int]().union(*stages)
-        own = {node: k for k, node in enumerate(states)}
-        fed = dict(own)  # for each node, the number of a state that it leads to
-        for node in itertools.chain(states, *stages[::-1]):
-            fed |= dict.fromkeys(members.intersection(before[node]), fed[node])
-        links = {(own[u], k) for node, k in fed.items() for u in before[node] if u in own}
-        rank = downstream(len(states), links)
-        return [
-            sorted(stage, key=lambda node: (self._kind[node], rank[fed[node]]))
-            for stage in (states, *stages)
-        ]
-
-    def _blocks(self, states: Stage, stages: list[Stage]) -> list[tuple[Stage, list[Stage]]]:
-        """Up to twelve parts that can be updated in turn, if no other node feeds two of them."""
-        size = 12 if len(states) <= 36 else -(-len(states) // 72) * 6
-        block = {node: k // size for k, node in enumerate(states)}
-        members = {node for stage in stages for node in stage}
-        for stage in states, *stages[::-1]:
-            for node in stage:
-                for source in members.intersection(self._wiring.before[node]):
-                    if block.setdefault(source, block[node]) != block[node]:
-                        return [(states, stages)]
-        return [
-            (
-                states[first : first + size],
-                [[n for n in stage if block[n] == k] for stage in stages],
-            )
-            for k, first in enumerate(range(0, len(states), size))
-        ]
 
     def _place_loop(self, loop: Loop) -> None:
         self._place([*itertools.chain(loop.states, *loop.stages)])

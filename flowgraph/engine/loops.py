@@ -6,40 +6,55 @@ at every instant.
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from flowgraph.engine.contraction import Bounds, Regime, slopes
-from flowgraph.engine.ordering import Levels, levels
-from flowgraph.graph.wiring import Gains, Wiring, components, is_loop, reachable
+from flowgraph.engine.ordering import Levels, closure, levels
+from flowgraph.graph.wiring import Gains, Wiring
+from flowgraph.support.indexing import integers, marked, order, ranges
+
+
+class Inner(NamedTuple):
+    """The branches among some nodes, but for delays. Their ends are places among those nodes."""
+
+    edges: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    linear: bool  # so that the nodes have at most one isolated fixed point
 
 
 class Loops:
     """What follows from a wiring alone, and so is shared by all of its plans."""
 
     def __init__(self, wiring: Wiring) -> None:
-        self._wiring, self._ports = wiring, {*wiring.inputs, *wiring.outputs}
-        self.levels = levels(len(wiring.nodes), *wiring.instantaneous)
+        self._wiring, self._count = wiring, len(wiring.nodes)
+        self.levels = levels(self._count, *wiring.instantaneous)
         self.members = self.levels.loops
+        self._inner: dict[tuple[int, ...], Inner] = {}
 
     @cached_property
-    def signals(self) -> set[int]:
-        """The nodes that depend on an input, a delay or a loop, and not on weights alone."""
+    def looped(self) -> np.ndarray:
+        """A mask of the nodes that are in a loop."""
+        return marked(self._count, [node for nodes in self.members for node in nodes])
+
+    @cached_property
+    def signals(self) -> np.ndarray:
+        """A mask of the nodes that depend on an input, a delay or a loop, not on weights alone."""
         wiring = self._wiring
-        moving = {*wiring.inputs, *(node for nodes in self.members for node in nodes)}
-        moving.update(wiring.targets[edge] for edge in wiring.delays)
-        return reachable(moving, wiring.targets, wiring.outgoing)
+        moving = marked(self._count, [*wiring.inputs, *(wiring.targets[e] for e in wiring.delays)])
+        return closure(moving | self.looped, *wiring.ends)
 
     @cached_property
     def lagging(self) -> list[int]:
         """The outputs of nonlinear branches, but for mere functions of weights, such as exp(θ)."""
         wiring, names = self._wiring, self._wiring.nodes
-        weights = wiring.lagging - self.signals
-        weights &= {wiring.targets[edge] for edge in wiring.functions}
-        weights -= {node for node in weights if (names[node], "sum") in wiring.node_numbers}
-        return sorted(wiring.lagging - weights)
+        outputs = wiring.ends[1][integers(wiring.functions)]
+        weights = outputs[~self.signals[outputs]].tolist()
+        weights = [node for node in weights if (names[node], "sum") not in wiring.node_numbers]
+        return sorted(wiring.lagging.difference(weights))
 
     @cached_property
     def unknowns(self) -> set[int]:
@@ -47,47 +62,67 @@ class Loops:
 
         The rest only pass a signal on, so putting a gain into a branch changes no equation.
         """
-        wiring = self._wiring
-        plain = {node for nodes in self.members for node in nodes} - wiring.lagging
-        before = {node: [u for u in wiring.before[node] if u in plain] for node in sorted(plain)}
-        cycles = (nodes for nodes in components(before) if is_loop(nodes, before))
+        plain = self.looped > marked(self._count, self._wiring.lagging)
+        sources, targets = self._wiring.instantaneous
+        if not np.count_nonzero(kept := plain[sources] & plain[targets]):
+            return set()
+        cycles = levels(self._count, sources[kept], targets[kept]).loops
         return {node for nodes in cycles for node in self.junctions(nodes) or nodes[:1]}
 
     def junctions(self, nodes: list[int]) -> list[int]:
-        wiring, ports = self._wiring, self._ports
-        return [n for n in nodes if n in ports or len(wiring.incoming[n] + wiring.outgoing[n]) > 2]
+        return [node for node in nodes if self._junctions[node]]
+
+    @cached_property
+    def _junctions(self) -> list[bool]:
+        wiring = self._wiring
+        ports = marked(self._count, [*wiring.inputs, *wiring.outputs])
+        return (ports | (np.bincount(wiring.ends.ravel(), minlength=self._count) > 2)).tolist()
 
     @cached_property
     def starts(self) -> list[int]:
         """The nodes that a state gives a start, after the delayed ones."""
         return [*self.lagging, *sorted(self.unknowns)] if self.members else []
 
-    def edges(self, nodes: Collection[int]) -> list[int]:
-        """The branches among some nodes, but for delays."""
-        wiring, inside = self._wiring, set(nodes)
-        edges = (edge for node in nodes for edge in wiring.incoming[node])
-        return [e for e in edges if wiring.sources[e] in inside and e not in wiring.delays]
+    def inner(self, nodes: list[int]) -> Inner:
+        """For the nodes of a loop, which are in order."""
+        if (key := tuple(nodes)) not in self._inner:
+            (entering, starts, counts), own = self._entering, integers(nodes)
+            edges = entering[ranges(starts[own], counts[own])]
+            sources = self._wiring.ends[0][edges]
+            places = own.searchsorted(sources)
+            (kept,) = (own.take(places, mode="clip") == sources).nonzero()
+            edges, targets = edges[kept], np.arange(len(own)).repeat(counts[own])[kept]
+            products = [k for k, node in enumerate(nodes) if node in self._wiring.products]
+            multiplies = products and np.bincount(targets, minlength=len(own))[products].max() > 1
+            linear = not (multiplies or np.count_nonzero(self._curved[edges]))
+            self._inner[key] = Inner(edges, places[kept], targets, linear)
+        return self._inner[key]
 
-    def linear(self, nodes: Collection[int]) -> bool:
-        """Whether a loop is, so that it has at most one isolated fixed point."""
-        wiring, edges = self._wiring, self.edges(nodes)
-        functions = filter(None, map(wiring.functions.get, edges))
-        factors = [
-            wiring.targets[edge] for edge in edges if wiring.targets[edge] in wiring.products
-        ]
-        return len(set(factors)) == len(factors) and all(slopes(f) == (1, 1) for f in functions)
+    @cached_property
+    def _entering(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The edges that are not delays by their targets, and each node's first and count."""
+        (edges,) = (~marked(len(self._wiring.sources), self._wiring.delays)).nonzero()
+        counts = np.bincount(targets := self._wiring.ends[1][edges], minlength=self._count)
+        return edges[order(targets)], counts.cumsum() - counts, counts
 
-    def direct(self, nodes: Collection[int]) -> bool:
+    @cached_property
+    def _curved(self) -> np.ndarray:
+        curved = np.zeros(len(self._wiring.sources), bool)
+        for function, edges in self._wiring.nonlinear:
+            curved[edges] = slopes(function) != (1, 1)
+        return curved
+
+    def direct(self, nodes: list[int]) -> bool:
         """Whether whole steps that contract find what the dynamics would, whatever the weights."""
         mixed = not (self.unknowns.isdisjoint(nodes) or self._wiring.lagging.isdisjoint(nodes))
-        return not mixed and self.linear(nodes)
+        return not mixed and self.inner(nodes).linear
 
     def regime(self, gains: Gains) -> Regime:
         return self._bounds.regime(gains) if self.members else Regime()
 
     @cached_property
     def _bounds(self) -> Bounds:
-        loops = [(self.edges(nodes), self.direct(nodes)) for nodes in self.members]
+        loops = [(nodes, *self.inner(nodes)[:3], self.direct(nodes)) for nodes in self.members]
         return Bounds(self._wiring, loops)
 
     @cached_property
@@ -97,22 +132,22 @@ class Loops:
         Those start from rest too, and their course may decide where the loop ends. Products,
         plain cycles, and nonlinearities whose slope has no bound count as settled already.
         """
-        wiring = self._wiring
-        barred = {wiring.targets[e] for e, f in wiring.functions.items() if not slopes(f)}
-        barred |= wiring.products | self.unknowns
+        wiring, count, (sources, targets) = self._wiring, self._count, self._wiring.instantaneous
+        settled = {wiring.targets[e] for e, f in wiring.functions.items() if not slopes(f)}
+        settled |= wiring.products | self.unknowns
         for nodes in self.members:
-            barred.update(() if barred.isdisjoint(nodes) else nodes)
-        usable = [
-            [e for e in edges if e not in wiring.delays and wiring.sources[e] not in barred]
-            for edges in wiring.incoming
-        ]
-        ends = {n[0] for n in self.members if n[0] not in barred and not self.linear(n)}
-        feeding = reachable(ends, wiring.sources, usable)
+            settled.update(() if settled.isdisjoint(nodes) else nodes)
+        ends = [n[0] for n in self.members if n[0] not in settled and not self.inner(n).linear]
+        usable = ~(barred := marked(count, settled))[sources]
+        feeding = closure(marked(count, ends), targets[usable], sources[usable])
         # A barred node between two of them would be drawn in too, so what it waits for stays out.
-        instant = [[e for e in edges if e not in wiring.delays] for edges in wiring.incoming]
-        waited = barred & reachable(set(feeding), wiring.sources, instant)
-        feeding -= reachable(waited, wiring.sources, instant)
-        onward = [[e for e in edges if wiring.targets[e] in feeding] for edges in wiring.outgoing]
-        moving = reachable(feeding.intersection(self.lagging), wiring.targets, onward)
-        back = wiring.ends[::-1, self.edges(moving)]
-        return levels(len(wiring.nodes), *np.hstack([wiring.instantaneous, back]))
+        if settled:
+            waited = barred & closure(feeding, targets, sources)
+            feeding &= ~closure(waited, targets, sources)
+        onward = wiring.ends.compress(feeding[wiring.ends[1]], axis=1)
+        moving = closure(feeding & marked(count, self.lagging), *onward)
+        depth = self.levels.depth  # a link between two of one depth is within a loop already
+        back = moving[sources] & moving[targets] & (depth[sources] != depth[targets])
+        if not np.count_nonzero(back):
+            return self.levels
+        return levels(count, np.append(sources, targets[back]), np.append(targets, sources[back]))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import bisect
 import functools
-import itertools
-from collections.abc import Callable
-from typing import NamedTuple
+from bisect import bisect
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.graph.wiring import components, is_loop
+from flowgraph.support.indexing import marked, order
 
 Stage = list[int]
 """Nodes that do not depend on each other."""
@@ -26,22 +25,27 @@ class Levels(NamedTuple):
 
 
 @functools.cache
-def _spread() -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+def _walks() -> Any:
     """LLVM takes long to load, so it waits for the first plan."""
-    from flowgraph.engine.spreading import spread
+    from flowgraph.engine import walks
 
-    return spread
+    return walks
 
 
 def reached(count: int, sources: np.ndarray, targets: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """The `seeds`, which are distinct, and then all that the links lead to, the nearest first."""
-    return _spread()(sources, targets, 1, seeds, count)[0]
+    return _walks().spread(count, sources, targets, 1, seeds)[0]
+
+
+def closure(nodes: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A mask of some nodes, with all that the links lead to from them."""
+    return _walks().spread(len(nodes), sources, targets, 1, nodes.nonzero()[0])[1] >= 0
 
 
 def _depths(count: int, sources: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
     """The depth of each node, and whether all have one. It is -1 on a cycle and behind one."""
     waiting = np.bincount(targets, minlength=count)
-    entered, depth = _spread()(sources, targets, waiting, (waiting == 0).nonzero()[0], count)
+    entered, depth = _walks().spread(count, sources, targets, waiting, (waiting == 0).nonzero()[0])
     return depth, len(entered) == count
 
 
@@ -49,39 +53,43 @@ def levels(count: int, sources: np.ndarray, targets: np.ndarray) -> Levels:
     depth, acyclic = _depths(count, sources, targets)
     if acyclic:
         return Levels(depth, [])
-    core = (depth < 0) & (_depths(count, targets, sources)[0] < 0)  # between cycles, or on one
-    inner = core[sources] & core[targets]
-    before: dict[int, list[int]] = {node: [] for node in core.nonzero()[0].tolist()}
-    for u, v in zip(sources[inner].tolist(), targets[inner].tolist()):
-        before[v].append(u)
-    loops, first = [part for part in components(before) if is_loop(part, before)], np.arange(count)
-    for nodes in loops:
-        first[nodes] = nodes[0]
-    sources, targets = first[sources], first[targets]
+    root = _walks().components(count, sources, targets)
+    sources, targets = root[sources], root[targets]
     between = sources != targets
-    depth = _depths(count, sources[between], targets[between])[0][first]
-    return Levels(depth, sorted(loops, key=lambda nodes: depth[nodes[0]]))
+    depth = _depths(count, sources[between], targets[between])[0][root]
+    (looped,) = marked(count, sources[~between])[root].nonzero()
+    looped, loops = looped[order(depth[looped])], dict[int, list[int]]()
+    for node, first in zip(looped.tolist(), root[looped].tolist()):
+        loops.setdefault(first, []).append(node)
+    return Levels(depth, list(loops.values()))
 
 
-def downstream(count: int, links: set[tuple[int, int]]) -> list[float]:
+def downstream(count: int, sources: np.ndarray, targets: np.ndarray) -> list[float]:
     """A rank for each node of a loop, such that few links lead back.
 
     One sweep then carries a change far. The nodes move in turn, each to the gap between its
     neighbours where the fewest of its own links lead back.
     """
-    rank: list[float] = list(range(count))
-    if 2 * sum((u, v + 1) in links for u, v in links) > len(links):
-        return rank  # the links form dense blocks, which are worth more than the order
-    surplus: list[dict[int, int]] = [{} for _ in rank]  # 1 for a link to a node, -1 for one from it
-    for u, v in links:
-        if (v, u) not in links:
-            surplus[u][v], surplus[v][u] = 1, -1
-    for node in list(range(count)) * _SIFTINGS:
-        others = sorted(surplus[node], key=rank.__getitem__)
-        places = list(map(rank.__getitem__, others))
-        back = [0, *itertools.accumulate(map(surplus[node].__getitem__, others))]
+    links = np.sort(sources * (count + 1) + targets)
+    steps = links[1:] - links[:-1]
+    if count < 3 or 2 * np.count_nonzero(steps == 1) > 1 + np.count_nonzero(steps):
+        return list(
+            range(count)
+        )  # the links form dense blocks, which are worth more than the order
+    # A link counts 1 for its source and -1 for its target, so those that go both ways cancel.
+    sources, targets = np.divmod(links[np.append(True, steps > 0)], count + 1)
+    pairs = np.concatenate((sources * count + targets, targets * count + sources))
+    pairs = pairs[by_node := order(pairs)]
+    single = np.diff(pairs, prepend=-1) * np.diff(pairs, append=-1).clip(-1, 1) != 0
+    nodes, neighbours = np.divmod(pairs[single], count)
+    signs = np.where(by_node[single] < len(sources), 1, -1)
+    cuts, rank = nodes.searchsorted(np.arange(count + 1)).tolist(), np.arange(count, dtype=float)
+    rows = [(k, neighbours[a:b], signs[a:b]) for k, (a, b) in enumerate(pairwise(cuts)) if a < b]
+    for node, others, surplus in rows * _SIFTINGS:
+        by_rank = (places := rank[others]).argsort(kind="stable")
+        places, back = places[by_rank].tolist(), [0, *accumulate(surplus[by_rank].tolist())]
         best = back.index(min(back))
-        if back[best] < back[bisect.bisect(places, rank[node])]:
+        if back[best] < back[bisect(places, rank[node])]:
             places = [places[0] - count, *places, places[-1] + count]
             rank[node] = (places[best] + places[best + 1]) / 2
-    return rank
+    return rank.tolist()

@@ -92,8 +92,10 @@ class Plan:
 
     @cached_property
     def mirrors(self) -> np.ndarray:
-        """For each weight that is kept twice, the position of the copy and of the original."""
-        return np.column_stack([self.store.copies, self.position[self.store.mirrored]])
+        """For each free weight that is kept twice, the position of the copy and of the original."""
+        store = self.store
+        pairs = np.column_stack([store.copies, store.position[store.mirrored]])
+        return pairs[store.free[store.mirrored]]
 
     def slots(self, nodes: Sequence[int]) -> np.ndarray:
         """The list that makes the driver observe these nodes."""

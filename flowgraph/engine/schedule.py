@@ -5,20 +5,21 @@ from __future__ import annotations
 import itertools
 import struct
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from flowgraph.engine.arrangement import Loop
 from flowgraph.engine.circuit import Circuit, Gains, Terms
 from flowgraph.engine.emitter import Emitter, Rows
 from flowgraph.engine.implicit import Role
 from flowgraph.engine.kernels import advance
-from flowgraph.engine.layout import IMPULSE, REPORT_SLOTS, Layout, Loop
+from flowgraph.engine.layout import IMPULSE, REPORT_SLOTS, Layout
 from flowgraph.engine.listing import Listing
 from flowgraph.engine.operation import Code, Op
 from flowgraph.engine.ordering import Stage
 from flowgraph.engine.settle import settle
-from flowgraph.engine.store import Store
+from flowgraph.engine.store import FEWEST_MIRRORED, Store
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.indexing import integers, marked
 
@@ -98,6 +99,18 @@ class Scheduler:
         )
         emitter.emit(gains, terms)
         self._served = emitter.served
+        if not back and len(gains.edge) >= FEWEST_MIRRORED:
+            # The way back has little gradient to take where most gains that leave a stage are
+            # fixed. It does better there with the weights in its own order.
+            stage, free = self._layout.depth[gains.source], self._store.free[gains.edge]
+            fixed = 2 * np.bincount(stage, free) < np.bincount(stage)
+            self._mirror(_some(gains, fixed[stage] & (gains.origin > IMPULSE)), 1)
+
+    def _mirror(self, gains: Gains, direction: int) -> None:
+        if len(gains.edge) >= FEWEST_MIRRORED:
+            size = self._circuit.size
+            keys = gains.origin * size + self._layout.slot[gains.target]
+            self._store.mirror(gains.edge, keys if direction > 0 else size * size - keys)
 
     def _with_loops(self, nodes: np.ndarray, loops: list[Loop]) -> np.ndarray:
         circuit, slot, back = self._circuit, self._layout.slot, self._circuit.backward
@@ -141,10 +154,7 @@ class Scheduler:
             )
             emitter.emit(gains, terms, part)
         if not back:  # the way back reads the weights many times too, in its own order
-            last = circuit.size - 1
-            self._store.mirror(
-                gains.edge, (last - gains.origin) * circuit.size + last - slot[gains.target]
-            )
+            self._mirror(gains, -1)
 
         ops = self._listing.ordered()
         head, middle, end = ops["turn"].searchsorted(bounds).T
@@ -209,11 +219,7 @@ class Scheduler:
     @cached_property
     def _fed(self) -> np.ndarray:
         """The nodes that a signal enters from outside their loop."""
-        count = self._circuit.count
-        fed, signals = (
-            marked(count, self._circuit.inputs),
-            marked(count, self._layout.found.signals),
-        )
+        fed, signals = marked(self._circuit.count, self._circuit.inputs), self._layout.found.signals
         for outer in self._outer:
             fed[outer.target[(outer.origin <= IMPULSE) | signals[outer.source]]] = True
         return fed
@@ -226,5 +232,9 @@ def _split(
     loop = member[branches.target]
     within = (loop == member[branches.source]) & (branches.origin > IMPULSE)
     inner = (loop >= 0) & (within | products[branches.target])
-    parts: Any = (branches._make([column[k] for column in branches]) for k in (inner, ~inner))
-    return tuple(parts)
+    return _some(branches, inner), _some(branches, ~inner)
+
+
+def _some(branches: _Branches, chosen: np.ndarray) -> _Branches:
+    (places,) = chosen.nonzero()
+    return branches._make([column[places] for column in branches])

@@ -10,7 +10,7 @@ from flowgraph.engine.blocks import Blocks
 from flowgraph.engine.operation import Op
 from flowgraph.support.indexing import order
 
-_FEWEST_MIRRORED = 256
+FEWEST_MIRRORED = 256
 
 
 class Store:
@@ -23,6 +23,7 @@ class Store:
         self.owner = np.zeros(len(free), np.int64)  # by edge: its dense block, from 1, or 0
         self.trained: list[tuple[Op, int]] = []  # blocks with a free weight, and their slots
         self.mirrored = self.copies = self.owner[:0]  # edges, and where the way back has a copy
+        self.apart = free[:0]  # by edge, on the way back: whether it is in a block or is a copy
 
     def place(self, edges: np.ndarray) -> None:
         """Lay these edges' weights in order."""
@@ -57,20 +58,19 @@ class Store:
         return first, np.where(tall, below - first, across != 1), across
 
     def mirror(self, edges: np.ndarray, keys: np.ndarray) -> None:
-        """Copy these edges' sparse weights, if there are many, in the order of their `keys`."""
-        if len(edges) >= _FEWEST_MIRRORED:
-            edges = edges[order(keys)]
-            edges = edges[self.owner[edges] == 0]
-            if len(edges) >= _FEWEST_MIRRORED:
-                self.mirrored = np.append(self.mirrored, edges)
-                self.copies = np.append(self.copies, self.size + np.arange(len(edges)))
-                self.size += len(edges)
+        """Copy these edges' sparse weights in the order of their `keys`."""
+        edges = edges[order(keys)]
+        edges = edges[self.owner[edges] == 0]
+        if len(edges) >= FEWEST_MIRRORED:
+            self.mirrored = np.append(self.mirrored, edges)
+            self.copies = np.append(self.copies, self.size + np.arange(len(edges)))
+            self.size += len(edges)
 
     def backward(self) -> Store:
         """The same weights as the backpropagation network finds them."""
-        if not len(self.mirrored):
-            return self
         other = copy.copy(self)
-        other.position = self.position.copy()
-        other.position[self.mirrored] = self.copies
+        other.apart = self.owner > 0
+        if len(self.mirrored):
+            other.position = self.position.copy()
+            other.position[self.mirrored], other.apart[self.mirrored] = self.copies, True
         return other
