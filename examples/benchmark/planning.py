@@ -66,8 +66,8 @@ def brain(quick, links=15_000_000):
     _, trained = timed(fg.train, net, x, x[..., :5], **options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(
-        f"{links:,} links among {units:,} units: {built:.1f} s to build, {planned:.1f} s to a first "
-        f"gradient, {trained:.1f} s to train 3 epochs, "
+        f"{links:,} links among {units:,} units: {built:.1f} s to build, {planned:.1f} s to a "
+        f"first gradient, {trained:.1f} s to train 3 epochs, "
         f"{peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024):.2f} GB"
     )
 
@@ -178,7 +178,8 @@ def rewiring(quick):
         )
         print(
             f"{links:,} links, {job.share * links:,.0f} replaced after {patterns:,} patterns: "
-            f"{own * 1e3:.0f} ms an epoch, PyTorch with masks {peer * 1e3:.0f} ms, {peer / own:.2f}x"
+            f"{own * 1e3:.0f} ms an epoch, PyTorch with masks {peer * 1e3:.0f} ms, "
+            f"{peer / own:.2f}x"
         )
 
 

@@ -68,7 +68,8 @@ class Circuit:
         self._specimens, self._layout, self.size = specimens, layout, size
         self.backward, self.count = net is not specimens.network, len(layout.slot)
         self.carried = 0  # how many slots, from the first, the next step may read
-        nodes, marks, before = specimens.nodes, insides.marks(net), insides.before(net)
+        nodes: Any = specimens.nodes
+        marks, before = insides.marks(net), insides.before(net)
         self.inputs = np.concatenate([nodes[k] for k in net.inputs])
         self.needed = None if wanted is None else self._needed(net, wanted)
         self._rules: dict[Rule, int] = {}
@@ -96,7 +97,7 @@ class Circuit:
 
     def _needed(self, net: Network, wanted: np.ndarray) -> np.ndarray:
         """A mask of the nodes that lead to the `wanted` ones. A loop is computed whole."""
-        nodes = self._specimens.nodes
+        nodes: Any = self._specimens.nodes
         links = [(_NONE, _NONE), *((nodes[v], nodes[u]) for u, v, _ in net.branches())]
         for loop in self._layout.loops.values():
             links.append((integers(loop.nodes), integers([*loop.nodes[1:], loop.nodes[0]])))
@@ -112,7 +113,7 @@ class Circuit:
         return self._specimens.edges[int(label)][self._chosen]
 
     def _branch(self, u: Any, v: Any, branch: dict[str, Any]) -> None:
-        gain = branch.get("weight")
+        gain: Any = branch.get("weight")
         if "function" in branch:
             self._term(u, v, applied, branch["function"].function, [])
         elif "delay" in branch:

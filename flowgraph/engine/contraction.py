@@ -126,7 +126,7 @@ class _Loop:
         reach: np.ndarray = np.ones(self._count)
         for _ in range(_POWERS):
             reach = np.bincount(self._targets, sizes * reach[self._sources], self._count)
-            if reach.max() < 1 or reach.mean() > 100:
+            if reach.max() < 1 or reach.sum() > 100 * self._count:
                 break
         return bool(reach.max() < 1)
 

@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
     """Operations of one sort. Each adds into a run of rows."""
 
     first: np.ndarray
-    count: np.ndarray
+    rows: np.ndarray
     kernel: Any  # a place in `Emitter._kernels`
     fields: dict[str, Any]
 

@@ -237,4 +237,4 @@ def _split(
 
 def _some(branches: _Branches, chosen: np.ndarray) -> _Branches:
     (places,) = chosen.nonzero()
-    return branches._make([column[places] for column in branches])
+    return type(branches)(*[column[places] for column in branches])

@@ -1,0 +1,121 @@
+"""The planner's parts on arrays, and networks that are large enough for all of them to matter."""
+
+import itertools
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from test_engine import assert_right
+
+import flowgraph as fg
+from flowgraph import transforms
+from flowgraph.engine import blocks, ordering
+from flowgraph.support import indexing
+
+
+@pytest.mark.parametrize("largest", [5, 2**40, 2**62])
+@pytest.mark.parametrize("count", [0, 9, 3000])
+def test_order_is_a_stable_argsort(count, largest):
+    keys = np.random.default_rng(0).integers(largest, size=count)
+    assert_array_equal(indexing.order(keys), keys.argsort(kind="stable"))
+
+
+@given(st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), max_size=30))
+def test_levels_are_those_of_networkxs_condensation(links):
+    graph = nx.empty_graph(12, nx.DiGraph)
+    graph.add_edges_from(links)
+    parts = nx.condensation(graph)
+    depth = {part: k for k, some in enumerate(nx.topological_generations(parts)) for part in some}
+    found = ordering.levels(12, *np.array(links, np.int64).reshape(-1, 2).T)
+    assert found.depth.tolist() == [depth[parts.graph["mapping"][node]] for node in graph]
+    loops = [sorted(p) for _, p in parts.nodes.data("members") if graph.subgraph(p).size()]
+    assert sorted(found.loops) == sorted(loops)
+    assert sorted(found.loops, key=lambda nodes: found.depth[nodes[0]]) == found.loops
+
+
+def test_a_long_ring_is_one_loop():
+    nodes = np.arange(200_000)
+    assert ordering.levels(len(nodes), nodes, np.roll(nodes, 1)).loops == [nodes.tolist()]
+
+
+def blocks_of(mask):
+    row, column = mask.nonzero()
+    found = blocks.find_blocks(row, column, np.ones(len(mask), bool))
+    parts = [] if found is None else np.split(found.members, found.corner[1:])
+    for k, part in enumerate(parts):
+        rows, columns = (range(ends[part[0]], ends[part[-1]] + 1) for ends in (row, column))
+        assert (len(rows), len(columns)) == (found.height[k], found.width[k])
+        assert [*zip(row[part], column[part])] == [*itertools.product(rows, columns)]
+    assert len({*itertools.chain(*parts)}) == sum(map(len, parts))
+    return sum(map(len, parts))
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.floats(0.3, 1), st.integers(0, 99))
+def test_blocks_are_rectangles_that_do_not_overlap(height, width, density, seed):
+    blocks_of(np.random.default_rng(seed).random((height, width)) < density)
+
+
+def test_blocks_cover_modules_and_most_of_a_band():
+    assert blocks_of(np.kron(np.eye(3), np.ones((7, 9))) > 0) == 3 * 7 * 9
+    band = abs(np.subtract.outer(range(90), range(90))) < 12
+    assert blocks_of(band) > band.sum() / 2
+
+
+def mostly_fixed(seed, delay):
+    """Sixty units with six hundred links, of which few train, and with gates among them."""
+    rng = np.random.default_rng(seed)
+    source, target = np.divmod(rng.choice(60 * 57, 600, replace=False), 57)
+    links = {"source": source, "target": target + 3, "weight": rng.uniform(-0.15, 0.15, 600)}
+    links |= {"trainable": rng.random(600) < 0.1, "delay": np.full(600, delay)}
+    net = fg.from_edges(links, range(3), range(55, 60))
+    for k, arity in enumerate([2, 2, 2, 3, 1, 4]):
+        net.add_product(("gate", k), rng.choice(range(3, 55), arity, replace=False).tolist())
+        net.add_gain(("gate", k), "gated", 0.3)
+    net.add_output("gated")
+    return net
+
+
+@pytest.mark.parametrize("shape", [(9,), (1, 7), (19, 4)])
+def test_fixed_gains_with_a_copy_for_the_way_back(shape):
+    net = mostly_fixed(len(shape), delay=len(shape) - 1)
+    assert len(fg.compile(net)._snapshot.ready()[0].store.mirrored)
+    assert_right(net, shape)
+
+
+def test_updates_reach_the_copies_of_free_weights_among_fixed_ones():
+    rng = np.random.default_rng(0)
+    x, d = rng.normal(size=(6, 5, 3)), rng.normal(size=(6, 5, 6))
+    trained, stepped = mostly_fixed(0, 1), mostly_fixed(0, 1)
+    fg.train(
+        trained, x, d, optimizer=fg.GradientDescent(0.01), batch_size=2, shuffle=False, epochs=1
+    )
+    for batch in np.split(np.arange(6), 3):
+        stepped.weights = stepped.weights - 0.01 * fg.gradient(stepped, x[batch], d[batch]).vector
+    assert_allclose(trained.weights, stepped.weights, atol=1e-12)
+
+
+def test_the_transformations_see_as_few_branches_in_a_large_network_as_in_a_small_one(monkeypatch):
+    sizes, linearize = [], transforms.linearize
+    monkeypatch.setattr(
+        transforms, "linearize", lambda net: sizes.append(net.size()) or linearize(net)
+    )
+    for width in 2, 60:
+        assert_right(fg.layered([width, width, 2]), (3,))
+    assert sizes == [3, 3]
+
+
+@pytest.mark.parametrize("name", ["linearize", "transpose"])
+def test_a_transformation_that_loses_the_slopes_breaks_the_gradient(name, monkeypatch):
+    whole = getattr(transforms, name)
+
+    def broken(net):
+        result = whole(net)
+        result.remove_edges_from([(u, v) for u, v, b in result.branches() if "slope_of" in b])
+        return result
+
+    monkeypatch.setattr(transforms, name, broken)
+    with pytest.raises(AssertionError):
+        assert_right(fg.layered([3, 4, 2]), (3,))
