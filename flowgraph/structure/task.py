@@ -51,10 +51,7 @@ class Task:
 
     @staticmethod
     def of(x: Any, d: Any, mask: Any, validation: Any, cost: str | Cost | None) -> Task:
-        if any(map(on_cluster, [x, *(validation if isinstance(validation, tuple | list) else ())])):
-            raise ValueError("cascade-correlation is for arrays in memory: pass x.compute()")
-        inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", labels(x) or [])
-        sets = _read(inputs, outputs, (x, d, mask), validation)
+        inputs, outputs, sets = read_table(x, d, mask, validation)
         data, width = sets[0], len(outputs)
         targets = np.ma.masked_array(data.d, False if data.mask is None else data.mask == 0)
         levels = np.unique(targets.compressed())
@@ -104,7 +101,7 @@ class Task:
             for source, gain in zip(sources, gains):
                 net.connect(source, name, gain)
 
-        for name, column in zip(_fresh("h", len(hidden), self.inputs + self.outputs), hidden):
+        for name, column in zip(fresh("h", len(hidden), self.inputs + self.outputs), hidden):
             add(name, function, column)
             sources.append(name)
         scale = self.d_scale
@@ -123,23 +120,33 @@ class Task:
         return net
 
 
+def read_table(
+    x: Any, d: Any, mask: Any, validation: Any
+) -> tuple[list[Node], list[Node], list[Data]]:
+    """Names for the inputs and outputs of a network that is yet to grow, and its checked sets."""
+    if any(map(on_cluster, [x, *(validation if isinstance(validation, tuple | list) else ())])):
+        raise ValueError("growing a network is for arrays in memory: pass x.compute()")
+    inputs, outputs = _names(x, "x", "x", []), _names(d, "d", "o", labels(x) or [])
+    return inputs, outputs, _read(inputs, outputs, (x, d, mask), validation)
+
+
 def _names(table: Any, what: str, letter: str, taken: Any) -> list[Node]:
     """A frame's own names for its columns, where they can name nodes."""
     shape = numbers(np.ma.getdata(table) if np.ma.isMA(table) else table, what, float).shape
     if len(shape) not in (1, 2) or not all(shape):
         raise ValueError(
-            f"{what} has shape {shape}, but cascade-correlation takes a row for each pattern, with "
+            f"{what} has shape {shape}, but growing a network takes a row for each pattern, with "
             "at least one: for sequences, give each row a window of past steps"
         )
     names = labels(table) or [getattr(table, "name", None)]
     if all(isinstance(name, str) for name in names) and len({*names} - {*taken}) == len(names):
         return names
-    return _fresh(letter, (*shape, 1)[1], list(taken))
+    return fresh(letter, (*shape, 1)[1], list(taken))
 
 
-def _fresh(letter: str, count: int, taken: list[Node]) -> list[Node]:
+def fresh(letter: str, count: int, taken: list[Node]) -> list[Node]:
     names: list[Node] = [f"{letter}{k + 1}" for k in range(count)]
-    return _fresh(letter + "_", count, taken) if {*names} & {*taken} else names
+    return fresh(letter + "_", count, taken) if {*names} & {*taken} else names
 
 
 def _read(
