@@ -61,7 +61,10 @@ def test_inputs_come_in_any_form_that_forward_takes():
         assert_laws(fg.layered([2, 1]), np.ones((0, 2)))
 
 
-def test_a_kink_is_no_fault():
+def test_a_kink_or_an_extreme_sum_is_no_fault():
+    assert_laws(
+        fg.from_function(lambda x, b=2.0: b * np.log(x) + 1 / x + np.sin(x)), [1e-12, 1e7, 3]
+    )
     assert_laws(oracle.build("x", "y", ("x", "s", 1.0), ("s", "y", "relu")), [[0.0], [1e-8]])
 
 

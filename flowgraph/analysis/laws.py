@@ -116,9 +116,8 @@ def _is_slope(
     function: Nonlinearity, s: np.ndarray, gain: np.ndarray, tolerance: float
 ) -> np.ndarray:
     """Whether each gain lies between the differences to the left and to the right, as at a kink."""
-    right = np.zeros(len(s), bool)
-    for step in 1e-6, 1e-9:  # no one step suits every scale
-        h = step * np.maximum(abs(s), 1)
+    right, size = np.zeros(len(s), bool), np.where(s == 0, 1, abs(s))
+    for h in 1e-6 * np.maximum(size, 1), 1e-9 * size:  # no one step suits every scale
         with np.errstate(all="ignore"):
             before, here, after = (function(s + k * h) for k in (-1, 0, 1))
             sides = (here - before) / h, (after - here) / h
