@@ -83,3 +83,11 @@ def test_the_best_stage_is_kept_if_the_units_run_out(grow):
 def test_other_patterns_are_refused(grow, x, d, message):
     with pytest.raises(ValueError, match=message):
         grow(x, d)
+
+
+@both
+def test_units_with_many_inputs_learn_too(grow):
+    rng = np.random.default_rng(0)
+    x, d = rng.integers(2, size=(200, 150)), rng.integers(2, size=200)
+    assert_fits(grown := grow(x, d), x, d)
+    assert grown.hidden[-1] <= 3

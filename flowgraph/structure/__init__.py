@@ -1,1 +1,1 @@
-"""Networks that change shape (section C1.2.6.3): `pruning`, and growth by `cascade`."""
+"""Networks that change shape (section C1.2.6.3): `pruning`, `cascade`, `upstart` and `tiling`."""

@@ -22,7 +22,7 @@ from flowgraph.training.rules import GradientDescent
 # With this for a slope, real-time descent on the quadratic cost is Frean's thermal perceptron rule.
 _THERMAL = Nonlinearity("thermal", lambda s: np.where(s > 0, 1.0, 0.0), lambda s: np.exp(-abs(s)))
 _POOL, _EPOCHS, _LEAST_ROWS = 16, 10, 64
-_STEPS = np.geomspace(0.3, 0.03, 12).tolist()
+_STEPS = np.geomspace(3.0, 0.3, 12).tolist()  # for a pattern of length 1
 _COOLING = 1.1  # larger weights act as a lower temperature
 
 
@@ -66,12 +66,14 @@ class Trainer:
     def _annealed(self, bits: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
         """A pool of units, trained side by side as one network, as it cools."""
         shape, rows = (1 + bits.shape[1], _POOL), np.arange(max(len(bits), _LEAST_ROWS)) % len(bits)
-        pool = compile(layer(self._rng.normal(size=shape), _THERMAL))
+        pool = compile(layer(self._rng.normal(0, 3 / np.sqrt(shape[0]), shape), _THERMAL))
         x, d = bits[rows], np.tile(wanted[rows, None], _POOL).astype(float)
         for step in _STEPS:
             options: Any = {"seed": int(self._rng.integers(2**31)), "progress": False}
-            rule = GradientDescent(step)
-            uninterrupted(train(pool, x, d, optimizer=rule, batch_size=1, epochs=_EPOCHS, **options))
+            rule = GradientDescent(step / shape[0])
+            uninterrupted(
+                train(pool, x, d, optimizer=rule, batch_size=1, epochs=_EPOCHS, **options)
+            )
             yield pool.weights.reshape(shape).T
             pool.weights = _COOLING * pool.weights
 

@@ -46,11 +46,11 @@ def _layers(bits: np.ndarray, wanted: np.ndarray, trainer: Trainer) -> Iterator[
 
 
 def _mixed_class(on: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The smallest set of patterns that a layer cannot tell apart, though their targets differ."""
+    """The largest set of patterns that a layer cannot tell apart, though their targets differ."""
     group = np.unique(np.packbits(on, axis=1), axis=0, return_inverse=True)[1].ravel()
     sizes, high = np.bincount(group), np.bincount(group, wanted)
     mixed = (high > 0) & (high < sizes)
-    return mixed[group] & (group == np.where(mixed, sizes, np.inf).argmin())
+    return mixed[group] & (group == (mixed * sizes).argmax())
 
 
 def _mending(pattern: np.ndarray) -> np.ndarray:
