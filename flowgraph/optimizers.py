@@ -1,6 +1,7 @@
 """The ways that `train` can lower a cost, and the bases for a way of your own."""
 
 from flowgraph.training.automatic import Automatic
+from flowgraph.training.decorrelation import Decorrelated
 from flowgraph.training.marquardt import LevenbergMarquardt
 from flowgraph.training.optimizer import Optimizer
 from flowgraph.training.problem import Point, Problem
@@ -22,6 +23,7 @@ __all__ = [
     "Adam",
     "AdaptiveSteps",
     "Automatic",
+    "Decorrelated",
     "DiagonalHessian",
     "GradientDescent",
     "LevenbergMarquardt",

@@ -20,7 +20,7 @@ def trained(net, rule, x=X, d=D, **options):
 
 
 def with_stages(net, layers):
-    """The paper's network: fixed gains make each layer's inputs orthonormal, and weights undo it."""
+    """Fixed gains make each layer's inputs orthonormal, and its weights undo that."""
     staged, y = net.copy(), fg.forward(net, X)
     for sources, units in layers:
         columns = np.column_stack([y[source] for source in sources])
@@ -69,7 +69,14 @@ def test_weights_with_a_meaning_of_their_own_move_as_under_the_rule_alone():
     net.freeze(("x3", "h3"))
     rule = GradientDescent({("h1", "o1"): 0, ...: 0.001})
     ours, plain = trained(net, Decorrelated(rule)), trained(net, rule)
-    for link in ("x1", "h1"), ("x2", "h1"), ("x2", "h2"), (fg.BIAS, "h2"), ("x3", "h3"), ("h1", "o1"):
+    for link in (
+        ("x1", "h1"),
+        ("x2", "h1"),
+        ("x2", "h2"),
+        (fg.BIAS, "h2"),
+        ("x3", "h3"),
+        ("h1", "o1"),
+    ):
         assert ours.get_weight(*link) == plain.get_weight(*link)
     assert ours.get_weight("h1", "o1") == net.get_weight("h1", "o1")
     assert abs(ours.get_weight("h2", "o1") - plain.get_weight("h2", "o1")) > 1e-4
@@ -92,10 +99,13 @@ def test_a_run_resumes_as_if_it_had_not_stopped(mode):
 
 
 def test_a_deep_network_needs_far_fewer_epochs():
+    digits = pytest.importorskip("sklearn.datasets").load_digits()
+    x, d = digits.data[500:800] / 16, fg.prepare.one_hot(digits.target[500:800])
+
     def epochs(rule):
-        net, goal = fg.layered([3, 6, 6, 6, 6, 1], "logistic", output="identity"), 0.1 * D.var() * 60
-        stop = fg.stopping.CostBelow(goal)
-        return fg.train(net, X, D, optimizer=Robust(rule), stop=stop, epochs=1000).epochs
+        net = fg.layered([64, 12, 12, 12, 12, 10], "logistic", output="identity")
+        options = {"cost": "softmax", "stop": fg.stopping.CostBelow(15), "epochs": 500}
+        return fg.train(net, x, d, optimizer=Robust(rule), **options).epochs
 
     assert 3 * epochs(Decorrelated(AdaptiveSteps())) < epochs(AdaptiveSteps())
 

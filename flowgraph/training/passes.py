@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from numbers import Real
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _BOUND = "lower_bound"
 
 class Stepper(Protocol):
     """The part of a `Rule` that an epoch uses."""
+
+    elementwise: ClassVar[bool]
 
     @property
     def clip(self) -> float | None: ...
@@ -77,7 +79,7 @@ def in_parts(rule: Stepper, problem: Problem, weights: np.ndarray, state: Any) -
         rng = problem.memory.setdefault("shuffling", np.random.default_rng(problem.seed))
         data = data.select(rng.permutation(data.count))
     batch = min(problem.batch_size or data.count, data.count)
-    kinds = [_built_in(rule, "change")]
+    kinds = [rule.elementwise and _built_in(rule, "change")]
     kinds += [_built_in(penalty, "slope", "combine", "correct")] if penalty else []
     try:
         with _lent(state, problem, data.count):

@@ -65,6 +65,9 @@ class Rule(Optimizer):
     memory: ClassVar[tuple[str, ...]] = ()
     """Names of arrays in `state`. They start at zero, and return to it when a step is undone."""
 
+    elementwise: ClassVar[bool] = True
+    """Whether `change` treats each weight by itself, as it must in order to be traced."""
+
     def __post_init__(self) -> None:
         check_setting("step", self.step, "0 < x")
         require(self, step_decay="0 <= x")
