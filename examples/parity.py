@@ -11,8 +11,7 @@ import itertools
 import numpy as np
 
 import _options
-from flowgraph.structure.tiling import tiling
-from flowgraph.structure.upstart import upstart
+import flowgraph as fg
 
 quick = _options.parser(__doc__).parse_args().quick
 sizes, seeds = ((2, 4), range(1)) if quick else ((2, 4, 6, 8, 10), range(5))
@@ -26,7 +25,7 @@ def units(grow, task, bits, seed):
 
 
 print(f"{'Bits':16}" + "".join(f"{bits:>10}" for bits in sizes))
-for task, grow in itertools.product(["parity", "random"], [upstart, tiling]):
+for task, grow in itertools.product(["parity", "random"], [fg.upstart, fg.tiling]):
     runs = ([units(grow, task, bits, seed) for seed in seeds] for bits in sizes)
     cells = ("-".join(map(str, sorted({min(run), max(run)}))) for run in runs)
     print(f"{task:8}{grow.__name__:8}" + "".join(f"{cell:>10}" for cell in cells), flush=True)

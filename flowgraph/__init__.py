@@ -43,6 +43,8 @@ from flowgraph.program import compile, forward, gradient
 from flowgraph.running.costs import Cost
 from flowgraph.structure.cascade import cascade_correlation
 from flowgraph.structure.pruning import prune
+from flowgraph.structure.tiling import tiling
+from flowgraph.structure.upstart import upstart
 from flowgraph.topologies import from_edges, from_networkx, layered
 from flowgraph.training.loop import train
 from flowgraph.transforms import linearize, transpose, unroll
@@ -80,11 +82,13 @@ __all__ = [
     "prune",
     "save",
     "set_threads",
+    "tiling",
     "train",
     "transfer",
     "transpose",
     "uncertainty",
     "unroll",
+    "upstart",
     "verify_transposition",
 ]
 

@@ -8,9 +8,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import flowgraph as fg
+from flowgraph import tiling, upstart
 from flowgraph.structure import threshold
-from flowgraph.structure.tiling import tiling
-from flowgraph.structure.upstart import upstart
 
 both = pytest.mark.parametrize("grow", [upstart, tiling])
 

@@ -153,7 +153,7 @@ def _adjoint(
         return
     law = f"⟨Ax, y⟩ is {left.sum():.8g}, but ⟨x, Aᵀy⟩ is {right.sum():.8g}"
     for u, v, branch in linear.branches():
-        gain = branch.get("weight")
+        gain: Any = branch.get("weight")
         wanted = np.flip(gain, -1) if time and np.ndim(gain) else gain
         if not (back.has_edge(v, u) and np.array_equal(back[v][u].get("weight"), wanted)):
             yield f"{law}: branch {u!r} -> {v!r} is not transposed as it should be"

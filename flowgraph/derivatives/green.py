@@ -160,6 +160,6 @@ def _opened(net: Network, wiring: Wiring) -> Network:
         net.add_gain(("past", source), target, 1.0, trainable=False)
         net.add_gain("first", ("first", edge), 1.0, trainable=False)
         net.add_edge(("first", edge), target, weight=0.0, trainable=False, label=edge)
-    for node in outputs:
-        net.add_output(node)
+    for output in outputs:
+        net.add_output(output)
     return net

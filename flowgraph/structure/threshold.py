@@ -55,7 +55,7 @@ class Trainer:
         self._left -= 1
 
         def errors(weights: np.ndarray) -> int:
-            return np.count_nonzero(is_on(weights, bits) != wanted)
+            return int((is_on(weights, bits) != wanted).sum())
 
         best = min([_cut_corner(bits, wanted), *known], key=errors)
         annealing = self._annealed(bits, wanted)
@@ -66,7 +66,7 @@ class Trainer:
     def _annealed(self, bits: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
         """A pool of units, trained side by side as one network, as it cools."""
         shape, rows = (1 + bits.shape[1], _POOL), np.arange(max(len(bits), _LEAST_ROWS)) % len(bits)
-        pool = compile(layer(self._rng.normal(0, 3 / np.sqrt(shape[0]), shape), _THERMAL))
+        pool = compile(layer(self._rng.normal(0, 1 / np.sqrt(shape[0]), shape), _THERMAL))
         x, d = bits[rows], np.tile(wanted[rows, None], _POOL).astype(float)
         for step in _STEPS:
             options: Any = {"seed": int(self._rng.integers(2**31)), "progress": False}
@@ -134,9 +134,9 @@ class _Columns:
         low, top = values.min(axis=0), values.max(axis=0)
         for row, column in np.argwhere((low < values) & (values < top))[:1]:
             raise ValueError(
-                f"column {names[column]!r} of {what} holds {low[column]:g}, {values[row, column]:g} "
-                f"and {top[column]:g}, but threshold units are grown for two values: use "
-                "cascade_correlation"
+                f"column {names[column]!r} of {what} holds {low[column]:g}, "
+                f"{values[row, column]:g} and {top[column]:g}, but threshold units are grown for "
+                "two values: use cascade_correlation"
             )
         return _Columns(names, low, np.where(top > low, top - low, 1.0), values > low)
 

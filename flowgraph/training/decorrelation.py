@@ -135,7 +135,7 @@ class _Stages:
         (mean,) = mean_powers(problem, nodes, 1)
         parts = problem.patterns.map(_products, snapshot, nodes, mean, columns)
         for layer, own, *products in zip(layers, columns, *parts):
-            covariance, centre = sum(products) / problem.patterns.rows, mean[own]
+            covariance, centre = np.sum(products, axis=0) / problem.patterns.rows, mean[own]
             if layer.sources[0] in snapshot.wiring.biases:
                 # The bias takes up the means.
                 stage = np.eye(len(own))
