@@ -104,6 +104,22 @@ def test_removing_a_unit_is_silencing_it():
     assert_same_outputs(silenced, net, X)
 
 
+def test_a_unit_goes_with_the_helpers_that_serve_it_alone():
+    net = fg.recurrent.lstm(3, 3, 1)
+    silenced, sharing = net.copy(), net.copy()
+    silenced.remove_edges_from([*silenced.out_edges("h2")])
+    edits.remove_unit(net, "h2")
+    assert len(net.weights) == len(fg.recurrent.lstm(3, 2, 1).weights)
+    assert not [node for node in net if "h2" in str(node)]
+    assert_same_outputs(silenced, net, X)
+
+    for other in silenced, sharing:
+        other.connect(("h2", "cell"), "o1", 0.5)
+    edits.remove_unit(sharing, "h2")
+    assert ("h2", "forget") in sharing and ("h2", "output") not in sharing
+    assert_same_outputs(silenced, sharing, X)
+
+
 def test_with_data_the_biases_take_up_a_removed_unit():
     net = fg.layered([3, 4, 2])
     before = fg.forward(net, X).outputs

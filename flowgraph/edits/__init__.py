@@ -97,8 +97,9 @@ def add_unit(
 
 
 def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
-    """Remove a unit with its sum, its links and its delay line, as if its output were 0.
+    """Remove a unit with its links and its delay line, as if its output were 0.
 
+    Its sum and its other helper nodes, such as gates, go with it unless they feed other units.
     With `x`, the biases of the units that it fed take up its mean on that data, where they are
     free and have no tie or bounds. Other units stay even if they are left unconnected: `simplify`
     removes those.
@@ -118,9 +119,10 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
         raise NetworkError(f"{unit!r} is an input, an output or the bias: choose a hidden unit")
     if owners := [v for v in net[unit] if unit == (v, "sum")]:
         raise NetworkError(f"{unit!r} is the sum of the unit {owners[0]!r}: choose a hidden unit")
-    if any(net.nodes[v].get("product") for node in delayed_copies(net, unit) for v in net[node]):
+    line, sequential = delayed_copies(net, unit), net.sequential
+    gone = {*line, *_private_helpers(net, unit, line)}
+    if any(net.nodes[v].get("product") and v not in gone for node in line for v in net[node]):
         raise NetworkError(f"{unit!r} is a factor of a product: remove that product first")
-    line, total, sequential = delayed_copies(net, unit), net.sum_of(unit), net.sequential
     if x is not None:
         signals = forward(net, x)
         means = [_mean(signals[node], node) for node in line]
@@ -130,10 +132,18 @@ def remove_unit(net: Network, unit: Node, x: ArrayLike | None = None) -> None:
                 free = bias.get("trainable", True) and bias.get("tie") is None
                 if "weight" in bias and free and not bias.get("bounds"):
                     bias["weight"] += mean * float(np.mean(branch.get("weight", 0.0)))
-    private = _is_inner(net, total) and not set(net[total]) - {unit, total}
-    net.remove_nodes_from(line + [total] * private)
+    net.remove_nodes_from(gone)
     if sequential:
         keep_sequential(net)
+
+
+def _private_helpers(net: Network, unit: Node, line: list[Node]) -> set[Node]:
+    """A unit's sum and other helper nodes, but for those that serve the rest of the network too."""
+    own = {net.sum_of(unit), *(node for node in net if owner(node, {unit}) == unit)}
+    helpers = {node for node in own.difference(line) if _is_inner(net, node)}
+    inside = helpers.union(line)
+    shared = [node for node in helpers if not inside.issuperset(net[node])]
+    return helpers.difference(*nx.bfs_layers(nx.reverse_view(net.subgraph(helpers)), shared))
 
 
 def delayed_copies(net: nx.DiGraph, unit: Node) -> list[Node]:
