@@ -110,6 +110,12 @@ def test_a_deep_network_needs_far_fewer_epochs():
     assert 3 * epochs(Decorrelated(AdaptiveSteps())) < epochs(AdaptiveSteps())
 
 
+def test_it_retrains_a_pruned_network():
+    net = trained(fg.layered([3, 3, 1]), None, epochs=50)
+    rule = Robust(Decorrelated(Momentum(dict.fromkeys(net.free_branches, 0.001))))
+    assert fg.prune(net, X, D, optimizer=rule, size=12, epochs=5).size[-1] <= 12
+
+
 def test_what_it_cannot_serve_is_refused():
     for rule in Robust(Momentum(0.1)), fg.optimizers.DiagonalHessian(), "adam":
         with pytest.raises(ValueError, match=r"Robust\(Decorrelated"):

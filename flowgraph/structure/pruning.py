@@ -69,9 +69,9 @@ def prune(
         Stop at this many free weights or fewer. A float up to 1 is a share of those in `net`.
     tolerance : float, optional
         Take back any cut that leaves the cost more than this share above its first value. That is
-        the validation cost, or else the training cost. Without `size`, the default is 0.1. No
-        tolerance gives up over half of the network's lead over a constant output. A validation
-        set of under 200 rows is not trusted alone, so the training cost is then limited too.
+        the validation cost, or else the training cost. Without `size`, the default is 0.1.
+        The cost may never rise more than halfway to that of a constant output. A validation set
+        of under 200 rows is not trusted alone, so the training cost is then limited too.
     epochs : int
         The most epochs after each cut. With 0 there is no training at all.
     **options

@@ -21,6 +21,7 @@ from flowgraph.stopping import SlowProgress
 from flowgraph.training.automatic import Continued
 from flowgraph.training.baseline import beats, unexplained
 from flowgraph.training.coordinates import fit_coordinates
+from flowgraph.training.decorrelation import Decorrelated
 from flowgraph.training.loop import train
 from flowgraph.training.problem import Problem, read_sets
 from flowgraph.training.roles import anonymous
@@ -110,6 +111,8 @@ def _for_survivors(holder: Any, setting: str, snapshot: Snapshot) -> Any:
     """A penalty or an optimizer, less the entries of a setting that are for links since cut."""
     if isinstance(holder, Robust):
         return replace(holder, optimizer=_for_survivors(holder.optimizer, setting, snapshot))
+    if isinstance(holder, Decorrelated):
+        return replace(holder, rule=_for_survivors(holder.rule, setting, snapshot))
     if not isinstance(given := getattr(holder, setting, None), Mapping):
         return holder
     kept = dict(given)
