@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from flowgraph.engine.kernels import accumulated, start
+from flowgraph.engine.kernels import accumulated, pairwise, start
 from flowgraph.engine.operation import Call, kernel, vectors
 from flowgraph.engine.rule import derivative
 from flowgraph.simd.jit import REGISTERS
@@ -67,10 +67,8 @@ def _across_targets(c: Call, w: Pointer, adds: bool) -> None:
                 for row, total in zip(rows, totals):
                     total.value = (column + row).load(vector).fma(source, total.value)
         for row, *totals in zip(rows, *grid):
-            parts = [total.value for total in totals]
-            while len(parts) > 1:
-                parts = [a + b for a, b in zip(parts[::2], parts[1::2])]
-            c.slot(op.target + row).store(parts[0], op.count - row if row is rows[-1] else None)
+            result = pairwise([total.value for total in totals])
+            c.slot(op.target + row).store(result, op.count - row if row is rows[-1] else None)
 
 
 def _across_sources(c: Call, w: Pointer, adds: bool) -> None:
@@ -150,7 +148,7 @@ def products(c: Call, step: Value | int) -> Iterator[tuple[Value, Value, Value]]
 
 def _dot_products(c: Call, own: Pointer, rows: int, others: Pointer, columns: int) -> list[Value]:
     """For each of some slots, a vector of its sums over the lanes with each of some others."""
-    vector = c.t.vector
+    vector = c.t.side
     grid = [[Variable(own.zeros(vector)) for _ in range(columns)] for _ in range(rows)]
     for lane in loop(c.lanes, vector):
         down = [(own + row * c.lanes + lane).load(vector) for row in range(rows)]
@@ -191,7 +189,7 @@ def _outer_products(c: Call, g: Pointer, rows: _Side, columns: _Side) -> None:
 
 def _transpose(c: Call, slots: Pointer, panel: Pointer, width: int) -> None:
     """Copy `width` slots into a row per lane."""
-    side = c.t.vector
+    side = c.t.side
     for slot in loop(width, side):
         for lane in loop(c.lanes, side):
             square = [(slots + (slot + k) * c.lanes + lane).load(side) for k in range(side)]

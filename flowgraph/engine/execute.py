@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import lines, segments, straight
+from flowgraph.engine import lines, segments, straight, team
 from flowgraph.engine.job import Job, shares_for
 from flowgraph.engine.plan import Linked, Plan, Want
 from flowgraph.simd import jit
@@ -21,12 +21,18 @@ REPAYING_STEPS = 64_000  # compiling an operation takes about as long as calling
 _MOST_STRAIGHT = 6000  # multiply-adds in a step
 _WORK_PER_OPERATION = 50  # larger operations run as well in the kernels' vectors
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
+_NARROW_BYTES = 1 << 13  # in a lane of a frame; from here on, empty lanes crowd the cache
 _TAPE_BYTES = 1 << 27
 
 
 def lanes_for(plan: Plan, count: int, steps: int) -> int:
     """How many of a thread's `count` patterns run abreast, with a tape of `steps` frames."""
     vector, frame = plan.vector, plan.forward.size * plan.bits // 8
+    if 1 < count < vector and frame >= _NARROW_BYTES and not plan.layout.loops:
+        lanes = 1 << (count - 1).bit_length()
+        while lanes > 1 and lanes * frame * steps > 8 * _TAPE_BYTES:
+            lanes //= 2
+        return lanes
     long = frame * steps * vector > _TAPE_BYTES * (1 if count < vector else 8)
     # Short of that, loops take whole vectors, so that a pattern rounds alike in any batch.
     if long or (4 * count <= max(vector, 4) and not plan.layout.loops):
@@ -85,7 +91,14 @@ def execute(
                 return total, vector
             vector[:] = 0
 
-    shares = shares_for(each := work * data.steps, count)
+    each = work * data.steps
+    if (members := _team_for(plan, count, data.steps if cost else 1, each)) > 1:
+        kernels = plan.linked(lanes_for(plan, count, data.steps if cost else 1), cost, want, True)
+        with team.helping(members - 1):
+            job = Job(plan, kernels, weights, data, observed, out, final)
+            return job.all(vector, each // members, 1), vector
+
+    shares = shares_for(each, count)
     own = -(-count // shares)
     linked: Linked | straight.Code
     if data.steps > 1 and _mostly_calls(plan, own) and repays(plan, calls * data.steps):
@@ -98,6 +111,13 @@ def execute(
     else:
         linked = plan.linked(lanes_for(plan, own, data.steps if cost else 1), cost, want)
     return Job(plan, linked, weights, data, observed, out, final).all(vector, each, shares), vector
+
+
+def _team_for(plan: Plan, count: int, steps: int, each: int) -> int:
+    """The threads that share each step. One tile takes much the same time however few its lanes."""
+    if plan.work < 8 * team.PART or count > plan.vector or plan.layout.loops:
+        return 1
+    return 1 if plan.forward.code.calls_back else shares_for(1, each)
 
 
 def _mostly_calls(plan: Plan, count: int) -> bool:

@@ -8,6 +8,7 @@ gains are in `dense`.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -39,7 +40,8 @@ def multiplied(c: Call, formula: Formula | None, source: Value, at: Value) -> Va
     for k in loop(c.op.depth):
         total.value *= each(formula, c.op.extra, (c.taped(c.op.table[k]) + at).load(source.width))
     # In a lane without a pattern a slope may be infinite, and must not reach the gradient.
-    return (c.slot(ALIVE).load(c.lanes) > 0).where(total.value, 0.0) if c.lanes > 1 else total.value
+    alive = c.slot(ALIVE).load(c.lanes).repeated(source.width) > 0
+    return alive.where(total.value, 0.0) if c.lanes > 1 else total.value
 
 
 def _element(c: Call, options: Sequence[Any], source: Value, at: Value) -> Value:
@@ -104,6 +106,13 @@ def start(c: Call, adds: bool, row: Value, first: Value | int, width: int) -> Va
     )
 
 
+def pairwise(parts: list[Value]) -> Value:
+    """The sum of one, two or four values."""
+    while len(parts) > 1:
+        parts = [a + b for a, b in zip(parts[::2], parts[1::2])]
+    return parts[0]
+
+
 @kernel
 def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, ...]) -> None:
     """target = Σ weight·source. Per row, the table has a length, then sources and positions.
@@ -124,21 +133,24 @@ def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, .
     def summed(row: Value) -> Value:
         total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
         length, sources = op.table[at.value], op.table + at.value + 1
-        for first, size in blocks(length, (gradient, 1) if gradient > 1 else (1,)):
+        # A narrow tile has too few lanes to hide the wait for each multiply-add.
+        chains = 4 if c.lanes < c.t.vector else 1
+        totals = [total, *(Variable(c.frame.zeros(c.lanes)) for _ in range(chains - 1))]
+        for first, size in blocks(length, sorted({max(gradient, chains), 1}, reverse=True)):
             signals = [c.slot(sources[first + k]).load(c.lanes) for k in range(size)]
             positions = [
                 weight.value + first + k if packed else sources[length + first + k]
                 for k in range(size)
             ]
-            for signal, position in zip(signals, positions):
-                total.value = signal.fma(c.w[position], total.value)
+            for signal, position, part in zip(signals, positions, itertools.cycle(totals)):
+                part.value = signal.fma(c.w[position], part.value)
             if gradient:
                 _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals])
         at.value += 1 + (length if packed else 2 * length)
         weight.value += length
-        return total.value
+        return pairwise([part.value for part in totals])
 
-    if c.lanes == 1 or not then:
+    if c.lanes < c.t.vector or not then:
         for row in map(taken, loop(op.count)):
             c.slot(op.target + row).store(summed(row))
         if then:
@@ -188,7 +200,7 @@ def sparse_gradient(c: Call) -> None:
     op = c.op
     for first, size in blocks(op.count, (4, 1)):
         gains = [op.table + 3 * (first + k) for k in range(size)]
-        totals = [Variable(c.g.zeros(min(c.lanes, c.t.vector))) for _ in gains]
+        totals = [Variable(c.g.zeros(c.t.side)) for _ in gains]
         for step in loop(c.steps):
             for total, gain in zip(totals, gains):
                 y, s_bar = c.taped(gain[0] - step * op.extra), c.slot(gain[1] + step * op.addend)
@@ -205,7 +217,7 @@ def _scatter(g: Pointer, positions: list[Value], vectors: list[Value]) -> None:
 
 def _dot(c: Call, left: Value, right: Value) -> Value:
     """y_j·s̄_i for two slots' values, added up as far as one register."""
-    (a, b), *rest = zip(*(side.split(min(c.lanes, c.t.vector)) for side in (left, right)))
+    (a, b), *rest = zip(*(side.split(c.t.side) for side in (left, right)))
     return functools.reduce(lambda total, pair: accumulated(total, *pair), rest, derivative(a, b))
 
 

@@ -137,11 +137,11 @@ def run(
 
 def vectors(target: Target, slots: Value | int) -> Iterator[tuple[Value, int, Value | None]]:
     """Walk over a run of slots. Yields an offset, a width, and how many lanes count if not all."""
-    if target.lanes > 1:
+    if target.lanes >= target.vector:
         for slot, _ in blocks(integer(slots), [1]):
             yield slot * target.lanes, target.lanes, None
         return
-    width, at = target.vector, Variable(0)
+    width, at, slots = target.vector, Variable(0), slots * target.lanes
     for _ in repeat(lambda: at.value + width <= slots):
         yield at.value, width, None
         at.value += width

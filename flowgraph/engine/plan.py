@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from flowgraph.engine import dense, driver, kernels, scoring
+from flowgraph.engine import dense, driver, kernels, scoring, team
 from flowgraph.engine.circuit import Circuit
 from flowgraph.engine.contraction import Regime
 from flowgraph.engine.layout import IMPULSE, Layout
@@ -75,7 +75,7 @@ class Plan:
         if self.layout.room > _MOST_ROOM:
             self.widest = self.vector
         self._backward: dict[Want, Schedule] = {}
-        self._linked: dict[tuple[int, str | None, Want], Linked] = {}
+        self._linked: dict[tuple[int, str | None, Want, bool], Linked] = {}
 
     def _whole(self, extra: int) -> int:
         """The size of a frame with extra slots, such that single-lane frames stay aligned."""
@@ -114,11 +114,13 @@ class Plan:
     def output_slots(self) -> np.ndarray:
         return self.slots(self.outputs)
 
-    def linked(self, lanes: int, cost: str | None = None, want: Want = "cost") -> Linked:
-        """The plan as machine code: forward only, or with a cost."""
-        key = lanes, cost, want
+    def linked(
+        self, lanes: int, cost: str | None = None, want: Want = "cost", shared: bool = False
+    ) -> Linked:
+        """The plan as machine code: forward only, or with a cost. Threads may share a step."""
+        key = lanes, cost, want, shared
         if key not in self._linked:
-            self._linked[key] = Linked(self, jit.Target(self.bits, lanes), cost, want)
+            self._linked[key] = Linked(self, jit.Target(self.bits, lanes), cost, want, shared)
         return self._linked[key]
 
     @uncollected()
@@ -159,10 +161,14 @@ class Plan:
 class Linked:
     """A plan's operations and lists in memory, for one number of lanes."""
 
-    def __init__(self, plan: Plan, target: jit.Target, cost: str | None, want: Want) -> None:
+    def __init__(
+        self, plan: Plan, target: jit.Target, cost: str | None, want: Want, shared: bool
+    ) -> None:
         self.target, self._arrays = target, list[Any]()
         self.calls_back = False  # whether any nonlinearity runs in Python
         layout, forward = plan.layout, plan.forward
+        divided = team.divided if shared else lambda code: code
+        ahead = divided(forward.code)
         window = _WINDOW_BYTES // (forward.size * target.lanes * target.bits // 8)
         header = driver.Header(
             window=min(max(window, 4), 64) if plan.wiring.delays else 1,
@@ -176,8 +182,8 @@ class Linked:
             room=-(-layout.room // plan.vector) * plan.vector,
             size=forward.size,
             carried=forward.carried,
-            ops=self._link(forward.code),
-            count=len(forward.code),
+            ops=self._link(ahead),
+            count=len(ahead),
         )
         if cost is not None:
             back, count = plan.backward(want), len(plan.outputs)
@@ -185,15 +191,16 @@ class Linked:
             pairs = zip(plan.output_slots[1:].tolist(), back.ports)
             self.gradients, table = ([], b"") if want == "cost" else plan.gradients(back)
             edges, places = (part[: 0 if want == "cost" else None] for part in plan.wiring.trained)
+            behind, rule = divided(back.code), divided(Code(self.gradients, table))
             header = header._replace(
                 back_size=back.size,
                 back_carried=back.carried,
-                back_ops=self._link(back.code),
-                back_count=len(back.code),
+                back_ops=self._link(behind),
+                back_count=len(behind),
                 score=self._link(Code([score], [*itertools.chain(*pairs)])),
                 targets=self._list(range(layout.size, layout.size + count)),
-                gradient_ops=self._link(Code(self.gradients, table)),
-                gradient_count=len(self.gradients),
+                gradient_ops=self._link(rule),
+                gradient_count=len(rule),
                 free=self._hold(array("q", _runs(plan.position[edges], places).tobytes())),
             )
         self.header, self.record = header, self._hold(array("q", header))

@@ -20,10 +20,6 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
 _FEWEST_PACKED = 3  # for fewer, packing a vector takes longer than a function of each
 
 
-def widened(value: Value, width: int) -> Value:
-    return value if value.width == width else value.pick([0] * width)
-
-
 class Registers:
     """The traced values of signals. One that is the same in all lanes has just one.
 
@@ -51,7 +47,7 @@ class Registers:
                 self._apply(list(group))
             else:
                 values.update((signal, self._value(signal)) for signal in group)
-        return [widened(values[signal], width or values[signal].width) for signal in signals]
+        return [values[signal].repeated(width or values[signal].width) for signal in signals]
 
     def _value(self, signal: Signal) -> Value:
         if signal.kind == "number":
@@ -60,7 +56,7 @@ class Registers:
             return (self._w + signal.detail).load(1)
         operands = [self._values[operand] for operand in signal.operands]
         width = max(operand.width for operand in operands)
-        return _ARITHMETIC[signal.kind](*(widened(operand, width) for operand in operands))
+        return _ARITHMETIC[signal.kind](*(operand.repeated(width) for operand in operands))
 
     def _apply(self, signals: list[Signal]) -> None:
         """Functions that do not wait for each other. Single numbers share a vector."""

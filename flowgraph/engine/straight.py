@@ -18,7 +18,7 @@ from flowgraph.engine import driver, scoring
 from flowgraph.engine.driver import Arrays, Header
 from flowgraph.engine.equations import Equations, Frame, Signal, needed
 from flowgraph.engine.layout import IMPULSE
-from flowgraph.engine.registers import Registers, widened
+from flowgraph.engine.registers import Registers
 from flowgraph.engine.rule import derivative
 from flowgraph.engine.tile import HEAD_BYTES, Failure, Tile, at
 from flowgraph.simd import jit, trace
@@ -264,7 +264,7 @@ def _drive(
     results = [*back.outputs, *back.state, *back.rule] if back else []
     fixed = fixed_part(t, h, a, [*step.state, *kept, *seen.values(), *results])
     tape, places = work + HEAD_BYTES * 8 // t.bits, list(back.ends if back else ())
-    sums = [Variable(widened(work.zeros(1).to_float(64), t.lanes)) for _ in range(len(places) + 1)]
+    sums = [Variable(work.zeros(t.lanes).to_float(64)) for _ in range(len(places) + 1)]
     for item in loop(end, t.lanes, first):
         run = _Run(Tile(t, work, nan, a.spans, item, end, steps), a, fixed, seen, slots)
         for time, registers in run.forward(step):

@@ -50,7 +50,7 @@ class Tile:
         leads: Pointer | None = None,
     ) -> None:
         self.t, self.work, self.nan, self.first = t, work, nan, first
-        self.side = min(t.lanes, t.vector)
+        self.side = t.side
         self.count = (end - first).at_most(t.lanes)
         # Spare lanes point at the last item, so that they read valid memory.
         self.items = items = (trace.lane_numbers(t.lanes) + first).at_most(end - 1)
@@ -137,8 +137,9 @@ class Tile:
         alive = self.alive(step)
         if self.t.lanes > 1:
             with when((~alive).any()):
-                for k, width, _ in vectors(self.t, slots):
-                    (frame + k).store(alive.where((frame + k).load(width), 0.0))
+                for k, width, count in vectors(self.t, slots):
+                    kept = alive.repeated(width).where((frame + k).load(width), 0.0)
+                    (frame + k).store(kept, count)
 
     def carry(self, target: Pointer, source: Pointer | None, slots: Value) -> None:
         for k, width, count in vectors(self.t, slots):

@@ -63,19 +63,28 @@ def _finish(t: jit.Target, box: Pointer) -> Value:
 
 
 @functools.cache
-def _native(kernel: jit.Traced) -> Callable[[int], float]:
+def _native(kernel: jit.Traced) -> Callable[..., float]:
     """ctypes releases the GIL for the call."""
-    return ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_int64)(jit.address(kernel, _TARGET))
+    parameters = [ctypes.c_int64] * len(kernel.kinds)  # type: ignore[attr-defined]
+    return ctypes.CFUNCTYPE(ctypes.c_double, *parameters)(jit.address(kernel, _TARGET))
+
+
+@functools.cache
+def _system() -> Any:
+    return ctypes.CDLL("kernel32") if sys.platform == "win32" else ctypes.PyDLL(None)
+
+
+def give_way() -> int:
+    """The address of the function that lets another thread have this CPU."""
+    function = _system().SwitchToThread if sys.platform == "win32" else _system().sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class Worker:
     """A thread and its mailbox. `post(argument, box, kernel)` sends it a kernel of one argument."""
 
     def __init__(self) -> None:
-        windows = sys.platform == "win32"
-        self._system: Any = ctypes.CDLL("kernel32") if windows else ctypes.PyDLL(None)
-        give_way = self._system.SwitchToThread if windows else self._system.sched_yield
-        self._box = array("q", [0] * _YIELD + [ctypes.cast(give_way, ctypes.c_void_p).value or 0])
+        self._box = array("q", [0] * _YIELD + [give_way()])
         self.box, self.post = self._box.buffer_info()[0], jit.address(_post, _TARGET)
         self._serve, self._finish = _native(_serve), _native(_finish)
         self.holds: Any = None  # what the job reads and writes, in case its caller is interrupted
@@ -83,6 +92,10 @@ class Worker:
         self._bell: SimpleQueue[None] = SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="flowgraph", daemon=True)
         self._thread.start()
+
+    def send(self, kernel: int, argument: int) -> None:
+        if _native(_post)(argument, self.box, kernel):
+            self.wake()
 
     def wake(self) -> None:
         self._send_away()
@@ -104,7 +117,7 @@ class Worker:
     def _send_away(self) -> None:
         """Bar the worker from the caller's CPU, where Linux tends to wake it and then leave it."""
         if sys.platform == "linux":
-            cpus = os.sched_getaffinity(0) - {self._system.sched_getcpu()}
+            cpus = os.sched_getaffinity(0) - {_system().sched_getcpu()}
             if cpus != self._cpus:
                 self._cpus = cpus
                 with contextlib.suppress(OSError):  # there may be no other CPU

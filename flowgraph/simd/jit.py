@@ -30,6 +30,11 @@ class Target(NamedTuple):
         """The floats in one register."""
         return VECTOR_BITS // self.bits
 
+    @property
+    def side(self) -> int:
+        """The lanes in one register."""
+        return min(self.lanes, self.vector)
+
 
 Traced = Callable[..., Value | None]
 

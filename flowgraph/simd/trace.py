@@ -201,6 +201,10 @@ class Value:
         second = self if following is None else following
         return Value(_builder.shuffle_vector(self.ir, second.ir, mask))
 
+    def repeated(self, width: int) -> Value:
+        """This vector over and over, in so many lanes."""
+        return self if width == self.width else self.pick([k % self.width for k in range(width)])
+
     def split(self, width: int) -> list[Value]:
         return [self.pick(range(first, first + width)) for first in range(0, self.width, width)]
 
@@ -280,9 +284,13 @@ class Pointer:
     def address(self) -> Value:
         return Value(_builder.ptrtoint(self.ir, INT))
 
-    def exchange(self, new: int) -> Value:
+    def exchange(self, new: int | Value) -> Value:
         """Atomically write an integer, and return the one that was there."""
         return Value(_builder.atomic_rmw("xchg", self.ir, integer(new).ir, "seq_cst"))
+
+    def add(self, change: int) -> Value:
+        """Atomically add to an integer, and return the one that was there."""
+        return Value(_builder.atomic_rmw("add", self.ir, integer(change).ir, "seq_cst"))
 
     def replace(self, old: int, new: int) -> Value:
         """Atomically write an integer if `old` is there, and return whether it was."""
