@@ -144,7 +144,10 @@ def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, .
             ]
             for signal, position, part in zip(signals, positions, itertools.cycle(totals)):
                 part.value = signal.fma(c.w[position], part.value)
-            if gradient:
+            if gradient and packed:
+                slopes = sums([_dot(c, y, signal) for signal in signals])
+                (c.g + positions[0]).store((c.g + positions[0]).load(size) + slopes)
+            elif gradient:
                 _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals])
         at.value += 1 + (length if packed else 2 * length)
         weight.value += length

@@ -191,6 +191,10 @@ class Linked:
             pairs = zip(plan.output_slots[1:].tolist(), back.ports)
             self.gradients, table = ([], b"") if want == "cost" else plan.gradients(back)
             edges, places = (part[: 0 if want == "cost" else None] for part in plan.wiring.trained)
+            position = plan.position  # of each gradient, which is beside the weight that was read
+            if len(plan.store.mirrored):
+                position = position.copy()
+                position[back.served] = plan.store.backward().position[back.served]
             behind, rule = divided(back.code), divided(Code(self.gradients, table))
             header = header._replace(
                 back_size=back.size,
@@ -201,7 +205,7 @@ class Linked:
                 targets=self._list(range(layout.size, layout.size + count)),
                 gradient_ops=self._link(rule),
                 gradient_count=len(rule),
-                free=self._hold(array("q", _runs(plan.position[edges], places).tobytes())),
+                free=self._hold(array("q", _runs(position[edges], places).tobytes())),
             )
         self.header, self.record = header, self._hold(array("q", header))
         self.drive = jit.address(driver.drive, target, cost is not None)

@@ -55,6 +55,7 @@ def _update(c: Call, update: _Update) -> None:
     """Update the first `count` weights, and clear their gradient.
 
     The table pairs each tied or mirrored weight with its original. Only originals have a step.
+    Mirrors come last, as their originals may be tied in turn.
     """
     op, g, ties = c.op, c.g, c.op.table
 
@@ -64,7 +65,7 @@ def _update(c: Call, update: _Update) -> None:
             (g + at).store(g.zeros(c.t.vector))
 
     for k in loop(op.depth, 2):
-        g[ties[k + 1]] += g[ties[k]]
+        g[ties[op.depth - 1 - k]] += g[ties[op.depth - 2 - k]]
     c.w[op.extra + update.scalars.index("updates")] += 1
     if "step" in update.arrays:
         update.apply(c, gradients())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
@@ -24,6 +24,7 @@ from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network, require_network
 from flowgraph.running import diagnosis
 from flowgraph.running.costs import Cost, check_targets, scored_nodes
+from flowgraph.running.folding import Folding, foldable
 from flowgraph.support.ranges import WHOLE, check
 
 if TYPE_CHECKING:
@@ -202,10 +203,31 @@ class Snapshot:
             self._ready[key] = plan, plan.weights(self.gains.constant)
         return self._ready[key]
 
+    @functools.cached_property
+    def _folded(self) -> tuple[Snapshot, Callable[[], Any]] | None:
+        """The same network with fewer nodes, if that is faster, and its `Folding.chain`."""
+        if len(self.wiring.frozen) < Folding.FEWEST:
+            return None
+        if Folding not in self.plans:
+            sums = foldable(self.wiring)
+            pays = sums.any() and not self.loops.members
+            self.plans[Folding] = (Folding(self.wiring, sums), {}) if pays else (None, {})
+        folding, plans = self.plans[Folding]
+        if folding is None:
+            return None
+        with np.errstate(over="ignore"):
+            gains = folding.gains(self.gains)
+        if np.abs(gains.constant).max() > 3e38:
+            return None
+        chain = functools.cache(functools.partial(folding.chain, self.gains, self.dtype))
+        return Snapshot(folding.wiring, gains, self.dtype, self.settling, plans), chain
+
     def observe(
         self, data: Data, nodes: Sequence[int] | None = None, final: np.ndarray | None = None
     ) -> np.ndarray:
         """The signals y at some nodes, by default the outputs, with a row for each row of data."""
+        if nodes is None and self._folded:
+            return self._folded[0].observe(data, None, final)
         plan, weights = self.ready()
         if nodes is not None and not plan.keeps(nodes):
             plan, weights = self.ready(None, True)
@@ -238,6 +260,11 @@ class Snapshot:
 
         With `given`, the targets are ∂E/∂o at the nodes that the cost reads.
         """
+        if want != "nodes" and (nodes is None or nodes is self.wiring.inputs) and self._folded:
+            folded, chain = self._folded
+            nodes = None if nodes is None else folded.wiring.inputs
+            value, vector, errors = folded.backpropagate(data, cost, want, nodes, final, given)
+            return value, chain() @ vector if len(vector) else vector, errors
         plan, weights = self.ready(cost, want == "nodes")
         own, slots, seen = 0.0, NO_SPANS, None
         if given:

@@ -1,0 +1,95 @@
+"""Fold a sum of fixed gains into the one free gain that follows it.
+
+That is how a model says that many links share a strength, each with a fixed factor. A connectome
+has ten such sums for each neuron, and their signals would be most of what a run moves through
+memory. The folded network has a gain for each link, and the chain rule gives the gradient back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from flowgraph.graph.wiring import Gains, Wiring
+from flowgraph.support.indexing import integers, marked, order
+
+
+def foldable(wiring: Wiring) -> np.ndarray:
+    """By node, whether it is such a sum, in a network that has enough of them to gain."""
+    count, (sources, targets) = len(wiring.nodes), wiring.ends
+    special = marked(len(sources), [*wiring.functions, *wiring.delays, *wiring.varying])
+    free, fixed = (wiring.free >= 0) & ~special, (wiring.free < 0) & ~special
+    sums = ~marked(count, [*wiring.inputs, *wiring.outputs, *wiring.products])
+    sums &= np.bincount(targets, minlength=count) > 0
+    sums &= np.bincount(sources, minlength=count) == 1
+    sums[targets[~fixed]] = sums[sources[~free]] = False
+    # A pair of nodes has one branch. Sums that would make a second one stay.
+    following = np.arange(count)
+    following[sources[sums[sources]]] = targets[sums[sources]]
+    pairs = sources * count + following[targets]
+    ordered = np.sort(pairs)
+    if len(twice := ordered[1:][ordered[1:] == ordered[:-1]]):
+        sums[targets[np.isin(pairs, twice)]] = False
+    return sums & (np.count_nonzero(sums) >= Folding.FEWEST)
+
+
+class Folding:
+    """A `wiring` without the `sums`, and the way to its gains and back from its gradient."""
+
+    FEWEST = 4096  # sums; fewer stay in the cache anyway
+
+    def __init__(self, whole: Wiring, sums: np.ndarray) -> None:
+        sources, targets = whole.ends
+        leaving = np.zeros(len(sums), int)
+        leaving[sources] = np.arange(len(sources))
+        others = np.flatnonzero(~(sums[sources] | sums[targets]))
+        links = np.flatnonzero(sums[targets])
+        # In the order that the way back reads them, so that their gradient is copied in runs.
+        links = links[np.argsort(sources[links] * len(sums) + targets[leaving[targets[links]]])]
+        self._others, self._links, self._strengths = others, links, leaving[targets[links]]
+        self.node = np.cumsum(~sums) - 1
+        self._edge = edge = np.full(len(sources), -1)
+        edge[others] = np.arange(len(others))
+
+        def nodes(some: Iterable[int]) -> list[int]:
+            return self.node[integers(some)].tolist()
+
+        def edges(by_edge: dict[int, Any]) -> dict[int, Any]:
+            return dict(zip(edge[integers(by_edge)].tolist(), by_edge.values()))
+
+        frozen = edge[integers(whole.frozen)]
+        self.wiring = Wiring(
+            [whole.nodes[node] for node in np.flatnonzero(~sums).tolist()],
+            self.node[sources[np.append(others, links)]].tolist(),
+            self.node[targets[np.append(others, self._strengths)]].tolist(),
+            nodes(whole.inputs),
+            nodes(whole.outputs),
+            set(nodes(whole.biases)),
+            set(nodes(whole.products)),
+            set(),
+            edges(whole.functions),
+            edges(whole.delays),
+            edges(whole.varying),
+            set(frozen[frozen >= 0].tolist()),
+        )
+        self._places = whole.free[np.append(others, self._strengths)[self.wiring.free_edges]]
+        self._count, self._order = len(whole.free_edges), order(self._places).astype(np.int32)
+        self._starts = np.append(0, np.bincount(self._places, minlength=self._count).cumsum())
+        self._starts = self._starts.astype(np.int32)
+
+    def gains(self, whole: Gains) -> Gains:
+        products = whole.constant[self._links] * whole.constant[self._strengths]
+        varying = {int(self._edge[edge]): gain for edge, gain in whole.varying.items()}
+        return Gains(np.append(whole.constant[self._others], products), varying)
+
+    def chain(self, whole: Gains, dtype: np.dtype) -> Any:
+        """The sparse matrix that takes the folded network's gradient to the whole one's."""
+        from scipy.sparse import csr_array
+
+        slopes = np.ones(len(self._places), dtype)
+        slopes[len(slopes) - len(self._links) :] = whole.constant[self._links]
+        return csr_array(
+            (slopes[self._order], self._order, self._starts), (self._count, len(slopes))
+        )
