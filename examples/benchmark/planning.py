@@ -15,6 +15,7 @@ import ours
 import workloads
 
 import flowgraph as fg
+from flowgraph.engine import threads
 
 clock = time.perf_counter
 
@@ -109,6 +110,7 @@ class Sparse:
     def with_masks(self):
         import torch
 
+        torch.set_num_threads(threads.available())
         layers = [torch.nn.Linear(*shape) for shape in self.shapes]
         masks = [torch.zeros_like(layer.weight) for layer in layers]
         optimizer = torch.optim.SGD([p for layer in layers for p in layer.parameters()], 1e-4)
@@ -201,11 +203,8 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="a short run")
     options = parser.parse_args()
     if options.cpu:
-        import torch
-
         clock = time.process_time
         fg.set_threads(1)
-        torch.set_num_threads(1)
     if options.lobe:
         lobe(options.lobe)
     for name in options.parts or ([] if options.lobe else parts):
