@@ -20,6 +20,7 @@ from flowgraph.branches import (
     varies,
 )
 from flowgraph.errors import NetworkError
+from flowgraph.graph.reading import constants
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.support.ranges import COUNT, check
@@ -68,8 +69,10 @@ def linearize(net: Network, signals: Mapping[Node, np.ndarray] | None = None) ->
                 branch = fixed(Cofactor(tuple(other for other in net.pred[v] if other != u)))
             yield u, v, branch
 
+    # A function of weights alone, such as exp(θ), has no lag unless it is a unit.
+    weights = {node for node in constants(net) if (node, "sum") not in nodes}
     for _, v, branch in net.branches():
-        if "function" in branch and "lags" not in nodes[v]:
+        if "function" in branch and "lags" not in nodes[v] and v not in weights:
             nodes[v] = nodes[v] | {"lags": True}  # it keeps its RC dynamics (section C1.2.8.1)
     return net.assemble(net.graph, nodes.items(), edges())
 

@@ -112,8 +112,6 @@ def oracle_fixed_points(x):
 @given(problems(delays=False, max_nodes=5), st.integers(0, 9))
 def test_both_networks_have_the_same_eigenvalues(problem, seed):
     net, x, d = problem
-    # `linearize` gives a function of weights alone a lag, which the network does not have.
-    assume(all(v in lagging(net) for _, v, branch in net.branches() if "function" in branch))
     tau = dict(zip(lagging(net), np.random.default_rng(seed).uniform(0.5, 2, len(net))))
     back = fg.transpose(fg.linearize(net, fg.forward(net, x)))
     ours, theirs = stability(net, x, tau=tau), stability(back, d, tau=tau)

@@ -19,6 +19,7 @@ from flowgraph.engine.operation import Op
 from flowgraph.engine.store import Store
 from flowgraph.support.indexing import integers, order, ranges, runs
 
+_SMALLEST_SEARCHED = 16  # the gains in a turn
 _SHORTEST_FUSED = 8  # rows
 _SHORTEST_PACKED = 16  # gains; fewer lie in order by chance, and are not worth compiling a kernel
 _LONG_ROW = 16  # gains; in shorter rows, unrolling costs more in missed branches than it saves
@@ -97,9 +98,11 @@ class Emitter:
     def _dense(self, row: np.ndarray, origin: np.ndarray, edge: np.ndarray) -> tuple[Any, ...]:
         """Emit the blocks among these gains, and return the rest."""
         store, place = self._store, self._place
-        if self._places:
+        if self._places and np.bincount(self._rows.turn[row]).max() >= _SMALLEST_SEARCHED:
             (able,), column = (origin > IMPULSE).nonzero(), origin
-        elif store.blocks:  # a block must lie within one that has its positions
+        elif (
+            store.blocks and not self._places
+        ):  # a block must lie within one that has its positions
             owner = store.owner[edge]
             (able,), column = owner.nonzero(), owner * (self._circuit.size + 1) + origin
             able = able[order(row[able] * (int(column.max()) + 1) + column[able])]

@@ -11,7 +11,7 @@ import networkx as nx
 import numpy as np
 
 from flowgraph import branches
-from flowgraph.branches import Attributes, Edge, Interval, Symbol
+from flowgraph.branches import Attributes, Edge, Interval, Node, Symbol
 from flowgraph.errors import NetworkError
 from flowgraph.graph import insides
 from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
@@ -25,6 +25,19 @@ def ports(marked: Iterable[tuple[T, Attributes]], side: str) -> list[T]:
     """The nodes marked as "input" or "output", in order."""
     places = {node: marks[side] for node, marks in marked if side in marks}
     return sorted(places, key=places.__getitem__)
+
+
+def constants(net: nx.DiGraph) -> list[Node]:
+    """The nodes that depend on weights alone, and on no input, delay or loop."""
+    marks, after = insides.marks(net), insides.after(net)
+    waiting = {v: len(into) + ("input" in marks[v]) for v, into in insides.before(net).items()}
+    found = [node for node, count in waiting.items() if not count]
+    for u in found:
+        for v, branch in after[u].items():
+            if "delay" not in branch:
+                waiting[v] -= 1
+                found += [v] * (not waiting[v])
+    return found
 
 
 class Reading:
