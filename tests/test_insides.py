@@ -33,6 +33,12 @@ def test_edges_by_number_are_filed_as_networkx_would():
     assert all(graph.pred[v][u] is graph.succ[u][v] for u, v in graph.edges)
 
 
+def test_attributes_come_in_the_order_of_the_edges():
+    graph = nx.gnm_random_graph(60, 1500, seed=0, directed=True)
+    for shown in graph, graph.subgraph(range(40, 15, -1)):
+        assert [*map(id, insides.attributes(shown))] == [id(own) for *_, own in shown.edges.data()]
+
+
 def test_components_come_after_those_that_feed_them():
     before = {0: [3], 1: [2], 2: [1, 4], 3: [1], 4: []}
     assert list(insides.components(before)) == [[4], [1, 2], [3], [0]]

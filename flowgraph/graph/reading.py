@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Iterable
-from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 import networkx as nx
@@ -18,7 +17,7 @@ from flowgraph.nonlinearities import NONLINEARITIES, Nonlinearity
 from flowgraph.support.ranges import check
 
 T = TypeVar("T")
-_flat, _values = itertools.chain.from_iterable, methodcaller("values")
+_flat = itertools.chain.from_iterable
 
 
 def ports(marked: Iterable[tuple[T, Attributes]], side: str) -> list[T]:
@@ -50,7 +49,7 @@ class Reading:
         self.sources = list(_flat(map(itertools.repeat, map(number, after), map(len, rows))))
         self.targets = list(map(number, _flat(rows)))
         instant = self._read_nodes(net)
-        self._read_branches(_flat(map(_values, rows)))
+        self._read_branches(insides.attributes(net))
         self.lagging.update(map(self.targets.__getitem__, self.functions))
         self.lagging -= instant
         for node in self.biases:
