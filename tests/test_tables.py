@@ -274,3 +274,9 @@ def test_a_link_is_found_by_its_ends_whatever_lies_between():
             g = fg.gradient(net, x, np.zeros((2, len(targets))))
             assert net.get_weight(*links[0], delay=delay) == 0.5
             assert g[(*links[0], delay)] == net.to_edges(g)["gradient"][0]
+
+
+def test_a_product_node_is_refused_by_name():
+    net = fg.from_function(lambda x: x * np.sin(x))
+    with pytest.raises(fg.NetworkError, match="is a product node, which a table cannot hold"):
+        fg.from_edges(net.to_edges(), net.inputs, net.outputs, units=net.to_units())

@@ -137,10 +137,10 @@ class Table:
             try:
                 nonlinearity(function)
             except NetworkError as error:
-                self.refuse(
-                    (codes == place).argmax(),
-                    f"has a bad function: {error}. Or rename a column of your own",
-                )
+                fault = f"has a bad function: {error}. Or rename a column of your own"
+                if function == "product":  # as `to_units` shows such a node
+                    fault = "is a product node, which a table cannot hold: use save and load"
+                self.refuse((codes == place).argmax(), fault)
         return codes, functions
 
     def keep(self, owners: list[dict[str, Any]], rows: Any, reserved: Collection[str]) -> None:
