@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +20,6 @@ from flowgraph.support.ranges import WHOLE, check
 from flowgraph.training.loop import train
 from flowgraph.training.rules import GradientDescent
 
-# With this for a slope, real-time descent on the quadratic cost is Frean's thermal perceptron rule.
-_THERMAL = Nonlinearity("thermal", lambda s: np.where(s > 0, 1.0, 0.0), lambda s: np.exp(-abs(s)))
 _POOL, _EPOCHS, _LEAST_ROWS = 16, 10, 64
 _STEPS = np.geomspace(3.0, 0.3, 12).tolist()  # for a pattern of length 1
 _COOLING = 1.1  # larger weights act as a lower temperature
@@ -36,6 +35,15 @@ class Unit:
 
 def is_on(weights: np.ndarray, bits: np.ndarray) -> np.ndarray:
     return weights[0] + bits @ weights[1:] > 0
+
+
+@functools.cache
+def _thermal() -> Nonlinearity:
+    """A step with a slope that makes real-time descent Frean's thermal perceptron rule.
+
+    Making it loads the compiler, so that waits for the first use.
+    """
+    return Nonlinearity("thermal", lambda s: np.where(s > 0, 1.0, 0.0), lambda s: np.exp(-abs(s)))
 
 
 class _OutOfUnits(Exception):
@@ -66,7 +74,7 @@ class Trainer:
     def _annealed(self, bits: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
         """A pool of units, trained side by side as one network, as it cools."""
         shape, rows = (1 + bits.shape[1], _POOL), np.arange(max(len(bits), _LEAST_ROWS)) % len(bits)
-        pool = compile(layer(self._rng.normal(0, 1 / np.sqrt(shape[0]), shape), _THERMAL))
+        pool = compile(layer(self._rng.normal(0, 1 / np.sqrt(shape[0]), shape), _thermal()))
         x, d = bits[rows], np.tile(wanted[rows, None], _POOL).astype(float)
         for step in _STEPS:
             options: Any = {"seed": int(self._rng.integers(2**31)), "progress": False}
