@@ -12,7 +12,7 @@ from test_engine import assert_right
 
 import flowgraph as fg
 from flowgraph import transforms
-from flowgraph.engine import blocks, ordering
+from flowgraph.engine import blocks, ordering, schedule
 from flowgraph.support import indexing
 
 
@@ -85,16 +85,20 @@ def test_fixed_gains_with_a_copy_for_the_way_back(shape):
     assert_right(net, shape)
 
 
+def assert_updates_agree(trained, stepped, x, d):
+    fg.train(
+        trained, x, d, optimizer=fg.GradientDescent(0.01), batch_size=2, shuffle=False, epochs=1
+    )
+    for batch in np.split(np.arange(len(x)), len(x) // 2):
+        stepped.weights = stepped.weights - 0.01 * fg.gradient(stepped, x[batch], d[batch]).vector
+    assert_allclose(trained.weights, stepped.weights, atol=1e-12)
+
+
 def test_updates_reach_the_copies_of_free_weights_among_fixed_ones():
     rng = np.random.default_rng(0)
     x, d = rng.normal(size=(6, 5, 3)), rng.normal(size=(6, 5, 6))
     trained, stepped = mostly_fixed(0, 1), mostly_fixed(0, 1)
-    fg.train(
-        trained, x, d, optimizer=fg.GradientDescent(0.01), batch_size=2, shuffle=False, epochs=1
-    )
-    for batch in np.split(np.arange(6), 3):
-        stepped.weights = stepped.weights - 0.01 * fg.gradient(stepped, x[batch], d[batch]).vector
-    assert_allclose(trained.weights, stepped.weights, atol=1e-12)
+    assert_updates_agree(trained, stepped, x, d)
 
 
 def test_the_transformations_see_as_few_branches_in_a_large_network_as_in_a_small_one(monkeypatch):
@@ -119,3 +123,17 @@ def test_a_transformation_that_loses_the_slopes_breaks_the_gradient(name, monkey
     monkeypatch.setattr(transforms, name, broken)
     with pytest.raises(AssertionError):
         assert_right(fg.layered([3, 4, 2]), (3,))
+
+
+def test_free_gains_with_a_copy_for_the_way_back(monkeypatch):
+    monkeypatch.setattr(schedule, "_UNCACHED", 300)
+    rng = np.random.default_rng(0)
+    x, d = rng.normal(size=(4, 5, 3)), rng.normal(size=(4, 5, 6))
+    trained, stepped = mostly_fixed(0, 1), mostly_fixed(0, 1)
+    for net in trained, stepped:
+        gains = [b for _, v, b in net.branches() if "weight" in b and "product" not in net.nodes[v]]
+        for k, gain in enumerate(gains):
+            gain.update(trainable=True, **{} if k % 9 else {"tie": "t", "weight": 0.1})
+    assert len(fg.compile(trained)._snapshot.ready()[0].mirrors)
+    assert_right(trained, (19, 4))
+    assert_updates_agree(trained, stepped, x, d)

@@ -157,9 +157,10 @@ class Emitter:
         table[entries], table[at] = lengths, origin
 
         if self._gradient:
-            takes = np.logical_or.reduceat(store.free[edge], firsts)
-            if store.blocks or len(store.mirrored):
-                takes &= ~np.logical_or.reduceat(store.apart[edge], firsts)
+            # Among many fixed gains, the few free ones are better served afterwards.
+            takes = 2 * np.add.reduceat(store.free[edge], firsts, dtype=int) >= sizes
+            if store.blocks:
+                takes &= np.maximum.reduceat(store.owner[edge], firsts) == 0
             kernel = kernel + (takes << 1) * (1 + (sizes >= _LONG_ROW * counts))
             self.served = edge[takes.repeat(sizes)]
         first = rows[heads] if way > 0 else rows[heads] - counts + 1

@@ -25,6 +25,7 @@ from flowgraph.support.indexing import integers, marked
 
 # With this many blocks, few gains lie within one, so its states may as well advance one by one.
 _MANY_BLOCKS = 6
+_UNCACHED = 1 << 16  # gains
 
 _Branches = TypeVar("_Branches", Gains, Terms)
 
@@ -100,11 +101,12 @@ class Scheduler:
         emitter.emit(gains, terms)
         self._served = emitter.served
         if not back and len(gains.edge) >= FEWEST_MIRRORED:
-            # The way back has little gradient to take where most gains that leave a stage are
-            # fixed. It does better there with the weights in its own order.
+            # The way back does better with a stage's weights in its own order if they outgrow the
+            # cache, or if most are fixed, so that it has little gradient to take.
             stage, free = self._layout.depth[gains.source], self._store.free[gains.edge]
-            fixed = 2 * np.bincount(stage, free) < np.bincount(stage)
-            self._mirror(_some(gains, fixed[stage] & (gains.origin > IMPULSE)), 1)
+            counts = np.bincount(stage)
+            copied = (counts >= _UNCACHED) | (2 * np.bincount(stage, free) < counts)
+            self._mirror(_some(gains, copied[stage] & (gains.origin > IMPULSE)), 1)
 
     def _mirror(self, gains: Gains, direction: int) -> None:
         if len(gains.edge) >= FEWEST_MIRRORED:

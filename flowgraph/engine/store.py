@@ -23,7 +23,6 @@ class Store:
         self.owner = np.zeros(len(free), np.int64)  # by edge: its dense block, from 1, or 0
         self.trained: list[tuple[Op, int]] = []  # blocks with a free weight, and their slots
         self.mirrored = self.copies = self.owner[:0]  # edges, and where the way back has a copy
-        self.apart = free[:0]  # by edge, on the way back: whether it is in a block or is a copy
 
     def place(self, edges: np.ndarray) -> None:
         """Lay these edges' weights in order."""
@@ -68,9 +67,9 @@ class Store:
 
     def backward(self) -> Store:
         """The same weights as the backpropagation network finds them."""
+        if not len(self.mirrored):
+            return self
         other = copy.copy(self)
-        other.apart = self.owner > 0
-        if len(self.mirrored):
-            other.position = self.position.copy()
-            other.position[self.mirrored], other.apart[self.mirrored] = self.copies, True
+        other.position = self.position.copy()
+        other.position[self.mirrored] = self.copies
         return other

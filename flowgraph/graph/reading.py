@@ -46,7 +46,8 @@ class Reading:
         self.nodes = list(net)
         number, after = dict(zip(self.nodes, itertools.count())).__getitem__, insides.after(net)
         rows = list(after.values())
-        self.sources = list(_flat(map(itertools.repeat, map(number, after), map(len, rows))))
+        starts = itertools.count() if list(after) == self.nodes else map(number, after)  # in a view
+        self.sources = list(_flat(map(itertools.repeat, starts, map(len, rows))))
         self.targets = list(map(number, _flat(rows)))
         instant = self._read_nodes(net)
         self._read_branches(insides.attributes(net))
@@ -113,6 +114,10 @@ class Reading:
             sound = type(value) is float and value - value == 0
             if sound and len(branch) == 1:
                 values.append(value)
+                continue
+            if sound and len(branch) == 2 and branch.get("trainable") is False:
+                values.append(value)
+                frozen.add(edge)
                 continue
             if sound and "function" not in branch and "delay" not in branch:
                 trains = branch.get("trainable", True)

@@ -119,7 +119,7 @@ class Wiring:
         """The `ends` of the edges that are not delays."""
         if not self.delays:
             return self.ends
-        return self.ends.compress(~marked(len(self.sources), self.delays), axis=1)
+        return self.ends.take((~marked(len(self.sources), self.delays)).nonzero()[0], axis=1)
 
     @cached_property
     def nonlinear(self) -> list[tuple[Nonlinearity, np.ndarray]]:
