@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from flowgraph import branches
 from flowgraph.branches import BIAS, Attributes, Bounds, Edge, Node
-from flowgraph.errors import NetworkError, NotFoundError
+from flowgraph.errors import NetworkError
 from flowgraph.graph import insides, links, parameters, parts, summary, table, weights
 from flowgraph.graph.builder import Builder
 from flowgraph.graph.parameters import Parameters
@@ -261,13 +261,17 @@ class Network(Builder):
         """Keep weights out of training, with all that are tied to them.
 
         Each argument is the name of a parameter or of a part, a unit (for the links into it and
-        its bias), a link as `(source, target)` or `(source, target, delay)`, or a list of those.
-        Without arguments, every weight is frozen.
+        the weights inside it), a link as `(source, target)` or `(source, target, delay)`, or a
+        list of those. Without arguments, every weight is frozen.
         """
         parameters.set_trainable(self, list(what) if what else self.free_branches, False)
 
     def unfreeze(self, first: Any, *more: Any) -> None:
-        """Let weights train. The arguments are those of `freeze`."""
+        """Let weights train. The arguments are those of `freeze`.
+
+        For a unit or a part it undoes `freeze`. What was built with `trainable=False` is their
+        fixed wiring, and trains only if you name its link or its parameter.
+        """
         parameters.set_trainable(self, [first, *more], True)
 
     def randomize(self, seed: int = 0, *, scale: float = 1.0) -> None:
@@ -402,4 +406,4 @@ def require_network(net: object) -> None:
 
 def require_node(net: Network, node: Node) -> None:
     if node not in net:
-        raise NotFoundError(f"the network has no node {node!r}: see its nodes, or add it first")
+        raise links.no_node(node, net)

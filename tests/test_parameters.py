@@ -36,7 +36,7 @@ def test_parameters_are_read_and_set_by_name():
     net.parameters.update({"a": 5}, start=0)
     assert [net.get_weight("t", v) for v in "sy"] == [-3, -3]
     assert fg.forward(net, [0, 0]).outputs[:, 1].tolist() == [0, 5]
-    assert "3 parameters: k=-3, a=5, start=0" in str(net) and "3 bounded" in str(net)
+    assert "3 parameters: a=5, k=-3, start=0" in str(net) and "3 bounded" in str(net)
     assert "typo" not in net.parameters and net.parameters.get([]) is None
 
 
@@ -65,7 +65,7 @@ def test_gradients_go_by_name_and_by_delayed_link():
     [
         (lambda net: net.parameters.__setitem__("k", 1), r"'k' cannot be 1.0, .* \(None, 0.0\)"),
         (lambda net: net.parameters.update(a=7, start=3), "'start' cannot be 3"),
-        (lambda net: net.parameters.update(b=1), "no parameter 'b': it has 'k', 'a'"),
+        (lambda net: net.parameters.update(b=1), "no parameter 'b': it has 'a', 'k'"),
         (lambda net: net.parameters.update(a=np.nan), "finite"),
         (lambda net: net.set_weight("t", "y", 0.1), "outside its bounds"),
         (lambda net: setattr(net, "weights", np.ones(5)), r"weight 0 \(k\) cannot be 1"),

@@ -12,7 +12,8 @@ import numpy as np
 
 from flowgraph.branches import Symbol, refuse_symbol
 from flowgraph.errors import NetworkError, NumericalError, listing
-from flowgraph.graph.wiring import Wiring, components, is_loop, reachable, read
+from flowgraph.graph.insides import components
+from flowgraph.graph.wiring import Wiring, is_loop, reachable, read
 from flowgraph.network import Network
 from flowgraph.transforms import AT_OPERATING_POINT, require_linear
 

@@ -61,7 +61,7 @@ def from_function(
     if not isinstance(inputs, Mapping | None):
         raise NetworkError(f"inputs={inputs!r}: give a dict of lengths by argument, as {{'x': 3}}")
     with uncollected():
-        model = record(function, inputs or {})
+        model = record(function, inputs or {}, dt)
         if dt is None:
             return assemble(model)
         integrate(model, float(dt))

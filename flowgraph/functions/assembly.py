@@ -12,13 +12,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
-import networkx as nx
-
 from flowgraph.branches import BIAS, Node
 from flowgraph.errors import NetworkError
 from flowgraph.functions.expressions import ONE, Expression, needed
 from flowgraph.functions.model import Feedback, Model
-from flowgraph.graph import parts
+from flowgraph.graph import insides, parts
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network
 from flowgraph.nonlinearities.builtin import Builtin
@@ -40,6 +38,7 @@ class _Assembly:
         self.waiting = deque[tuple[Node, Expression, Node]]()  # with the named node it serves
         self.calls: list[tuple[Expression, Node]] = []  # whose inputs are yet to be fed
         self.counts = Counter[Any]()
+        self.labels: dict[Expression, str] = {}  # the prefix of each call's nodes
         self.own: list[Node] = []  # the nodes that are not a part's
 
     def network(self) -> Network:
@@ -60,7 +59,7 @@ class _Assembly:
             if name not in used:
                 self._node(model.algebra.make("gain", name, ONE), name)
         self._finish()
-        self._mark_loops()
+        self._mark_functions()
         read(net)
         return net
 
@@ -125,21 +124,12 @@ class _Assembly:
         if not state.delay:
             self.net.nodes[name].update({"lags": True} | ({"rest": initial} if initial else {}))
 
-    def _mark_loops(self) -> None:
-        """In a loop that settles, only the states lag. The functions between them act at once."""
-        if all(state.delay for state in self.model.states.values()):
-            return
-        net = self.net
-        at_once = nx.DiGraph([(u, v) for u, v, branch in net.branches() if "delay" not in branch])
-        looped = {
-            n
-            for nodes in nx.strongly_connected_components(at_once)
-            for n in nodes
-            if len(nodes) > 1
-        }
-        for node in looped.intersection(self.own):
-            if any("function" in branch for branch in net.pred[node].values()):
-                net.nodes[node].setdefault("lags", False)
+    def _mark_functions(self) -> None:
+        """Only states lag. Functions act at once, here and in any loop that this is a part of."""
+        before = insides.before(self.net)
+        for node in self.own:
+            if any("function" in branch for branch in before[node].values()):
+                self.net.nodes[node].setdefault("lags", False)
 
     def _factors(self, product: Expression, owner: Node) -> list[Node]:
         factors, stack = dict[Node, None](), list(product.arguments[::-1])
@@ -209,17 +199,20 @@ class _Assembly:
         (call,) = port.arguments
         part = call.detail[0]
         if call not in self.nodes:
-            self.counts[part] += 1
-            label = part.name + f"#{self.counts[part]}" * (self.counts[part] > 1)
-            self.nodes[call] = {
-                n: parts.inside(label, n, marks) for n, marks in part.net.nodes.data()
-            }
-            self.net.graph.setdefault("parts", {}).setdefault(part.name, parts.outline(part.net))
-            for node, marks in parts.nodes_of(part.net, part.name, label):
+            original, stage = self.model.stages.get(call, (call, 1))
+            if original not in self.labels:
+                count = self.counts[part] = self.counts[part] + 1
+                self.labels[original] = part.name + f"#{count}" * (count > 1)
+            label = self.labels[original]
+            names = self.nodes[call] = parts.names_of(part.net, label, stage)
+            if part.name not in (outlines := self.net.graph.setdefault("parts", {})):
+                outlines[part.name] = parts.outline(part.net)
+            first = (label, stage) == (part.name, 1)
+            for node, marks in parts.nodes_of(part.net, part.name, names, first):
                 if node in self.net:
                     raise NetworkError(f"two nodes would be named {node!r}: rename one")
                 self.net.add_nodes_from([(node, marks)])
-            self.net.add_edges_from(parts.branches_of(part.net, part.name, label))
+            self.net.add_edges_from(parts.branches_of(part.net, part.name, names))
             self.calls.append((call, owner))
         return self.nodes[call][part.outputs[port.detail]]
 

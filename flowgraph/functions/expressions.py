@@ -61,6 +61,7 @@ class Algebra:
 
     def __init__(self) -> None:
         self._made: dict[Any, Expression] = {}
+        self.pinned: set[Expression] = set()  # those that their uses may not take apart
 
     def make(self, kind: Kind, detail: Any, *arguments: Expression) -> Expression:
         key = kind, detail, arguments
@@ -97,8 +98,9 @@ class Algebra:
         for one, other in (right, left), (left, right):
             if one.bare:
                 return Term(factor, self.make("gain", one.detail, other))
-        names = [side.detail for side in (left, right) if side.kind == "gain"]
-        left, right = (side.arguments[0] if side.kind == "gain" else side for side in (left, right))
+        gains = [side for side in (left, right) if side.kind == "gain" and side not in self.pinned]
+        names = [side.detail for side in gains]
+        left, right = (side.arguments[0] if side in gains else side for side in (left, right))
         if names and (left is right or left.bare or right.bare):
             rest = self.multiply(Term(1.0, left), Term(1.0, right), square).of
         else:

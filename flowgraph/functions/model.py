@@ -42,9 +42,10 @@ class Model:
     states: dict[Expression, Feedback] = field(default_factory=dict)
     outputs: dict[Node, Term] = field(default_factory=dict)
     names: dict[Expression, Node] = field(default_factory=dict)  # that expressions go by
+    stages: dict[Expression, tuple[Expression, int]] = field(default_factory=dict)  # of calls
 
 
-def record(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Model:
+def record(function: Callable[..., Any], inputs: Mapping[str, Any], dt: float | None) -> Model:
     try:
         signature = inspect.signature(function)
     except (TypeError, ValueError):
@@ -62,7 +63,7 @@ def record(function: Callable[..., Any], inputs: Mapping[str, Any]) -> Model:
     inner = inner if hasattr(inner, "__code__") else inner.__call__
     model = Model(Recorder(getattr(inner, "__code__", None)))
     defaults = {name: argument.default for name, argument in declared.items()}
-    tokens = RECORDER.set(model.algebra), CALLS.set(Calls(model.algebra, defaults))
+    tokens = RECORDER.set(model.algebra), CALLS.set(Calls(model.algebra, defaults, dt))
     try:
         values = {
             name: _input(model, name, inputs.get(name, ()))
@@ -89,6 +90,11 @@ def _call(function: Callable[..., Any], arguments: inspect.BoundArguments) -> An
     except (TypeError, ValueError) as error:
         if isinstance(error.__cause__, NetworkError):  # numpy has put its own error in front
             raise error.__cause__ from None
+        if "dtype('O')" in str(error) or "loop of ufunc" in str(error):
+            raise NetworkError(
+                f"signals were taken for numbers ({error}): join signals and numbers with "
+                "np.stack, not np.array, and make a sparse matrix dense with toarray"
+            ) from error
         raise
 
 
@@ -185,6 +191,8 @@ def _weights(name: str, parameter: Parameter) -> tuple[dict[str, Weight], tuple[
 
 def _read_result(model: Model, result: Any, states: dict[str, np.ndarray]) -> None:
     frame, algebra = model.algebra.frame, model.algebra
+    if frame:
+        algebra.watch()
     variables = {
         name: value
         for name, value in (frame.f_locals if frame else {}).items()

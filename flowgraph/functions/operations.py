@@ -152,7 +152,11 @@ class Operations(Algebra):
         return self.add(b, self.apply("softplus", self.minus(a, b)))
 
     def floor_divide(self, a: Term, b: Term) -> Term:
-        return self.apply("floor", self.over(a, b))
+        """A product with 1/b may round to the other side of a whole number. The rest tells."""
+        guess, side = self.apply("floor", self.over(a, b)), self.apply("sign", b)
+        rest = self.times(side, self.minus(a, self.times(b, guess)))
+        over, under = self.at_least(rest, self.apply("abs", b)), self.greater(Term(0.0), rest)
+        return self.apply("floor", self.add(guess, self.minus(over, under)))
 
 
 def _scaled(a: Term, factor: float) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from flowgraph.errors import listing
 from flowgraph.functions.expressions import Term
 from flowgraph.functions.signals import Recorder, Signal, refuse, term_of, users_frame
+from flowgraph.graph import insides
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network
 
@@ -21,6 +23,8 @@ class Part:
         read(net)
         self.name, self.net = name, net.copy()
         self.inputs, self.outputs, self.sequential = net.inputs, net.outputs, net.sequential
+        owners = net.graph, *insides.marks(net).values()
+        self.steps = {owner["dt"] for owner in owners if "dt" in owner and self.sequential}
         if not self.outputs:
             refuse(f"the part {name!r} has no outputs", "use add_output")
         for node in self.inputs:
@@ -31,8 +35,8 @@ class Part:
 class Calls:
     """Stands in for `Network.__call__` while a function is recorded."""
 
-    def __init__(self, recorder: Recorder, defaults: dict[str, Any]) -> None:
-        self._recorder, self._defaults = recorder, defaults
+    def __init__(self, recorder: Recorder, defaults: dict[str, Any], dt: float | None) -> None:
+        self._recorder, self._defaults, self._dt = recorder, defaults, dt
         self._parts: dict[Network, Part] = {}
         self._count = 0
 
@@ -42,6 +46,12 @@ class Calls:
         if net not in self._parts:
             self._parts[net] = Part(self._name(net), net)
         part = self._parts[net]
+        for step in part.steps:
+            if not math.isclose(step, dt := self._dt or step):
+                refuse(
+                    f"{part.name!r} takes steps of {step}, in a model with dt={dt}", "use one dt"
+                )
+            self._dt = dt
         given = [one for value in values for one in np.asarray(value, object).flat]
         rest: list[Hashable] = part.inputs[len(given) :]
         if len(given) > len(part.inputs) or set(named) != set(rest):

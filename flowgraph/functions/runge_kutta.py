@@ -45,6 +45,8 @@ def integrate(model: Model, dt: float) -> None:
                 if old in moving or old in names:
                     name = old.detail if old in moving else names[old]
                     model.names.setdefault(new, (name, "stage", stage))
+                elif old.kind == "call":
+                    model.stages.setdefault(new, (old, stage))
             for source in loops:
                 value = _moved(states[source].value, changed)
                 model.states[changed[source]] = replace(states[source], value=value)

@@ -33,11 +33,24 @@ class Recorder(Operations):
         super().__init__()
         self._code = code
         self.frame: FrameType | None = None  # the function's, which outlasts it with its variables
+        self._held: dict[str, Any] = {}
 
     def watch(self) -> None:
+        """Keep each variable whole before its use, so that every use passes through its node."""
         frame: FrameType | None = None if self.frame or not self._code else sys._getframe()
         while frame:
             self.frame, frame = frame if frame.f_code is self._code else self.frame, frame.f_back
+        for name, value in self.frame.f_locals.items() if self.frame else ():
+            if type(value) in (Signal, Vector) and self._held.get(name) is not value:
+                self._held[name] = value
+                for one in _plain(value).flat if name[0] != "_" else ():
+                    self._pin(one)
+
+    def _pin(self, one: Any) -> None:
+        own = type(one) is Signal and one.recorder is self
+        if own and not (one.term.constant or one.term.of.bare):
+            one.term = Term(1.0, self.whole(one.term))
+            self.pinned.add(one.term.of)
 
 
 RECORDER: ContextVar[Recorder] = ContextVar("recorder")
@@ -119,6 +132,8 @@ class _Recorded:
         if options.pop("where", True) is not True:
             refuse(f"{ufunc.__name__} cannot take where=", "use np.where on its result")
         options.pop("dtype", None)
+        if method == "reduce" and ufunc in (np.logical_and, np.logical_or):
+            options.setdefault("initial", ufunc.identity)  # so that one element is tested too
         if method == "__call__" and all(isinstance(value, Signal | float) for value in values):
             return _stored(_recorded(operation)(*values), out)
         each = np.frompyfunc(_recorded(operation), ufunc.nin, 1, identity=ufunc.identity)
@@ -132,8 +147,15 @@ class _Recorded:
             return _select(*values, **options)
         if function is np.clip:
             return _clip(*values, **options)
+        if function is np.interp and len(values) == 3 and not options:
+            return _interpolated(*values)
         if function is np.linalg.norm and len(values) == 1 and options.get("ord") is None:
-            return np.sqrt(np.sum(np.square(values[0]), options.get("axis")))
+            keep = options.get("keepdims", False)
+            return np.sqrt(np.sum(np.square(values[0]), options.get("axis"), keepdims=keep))
+        if function is np.nan_to_num:
+            refuse("nan_to_num cannot be made a graph", "use np.where to avoid the NaN")
+        if function in (np.zeros_like, np.ones_like, np.full_like) and type(values[0]) is Signal:
+            return function(0.0, *values[1:], **options)[()]
         try:
             # Most of numpy only moves elements about, or adds and multiplies them.
             result = np.empty(0).__array_function__(function, (np.ndarray,), values, options)
@@ -147,6 +169,12 @@ class _Recorded:
         """What calling a `Nonlinearity` on this gives."""
         return _each(functools.partial(_recorder().apply, function), self)
 
+    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
+        """Signals are floats already, and so are their comparisons."""
+        if np.dtype(dtype).kind not in "fO":
+            refuse(f"a signal cannot become {np.dtype(dtype)}", "use np.floor, or a comparison")
+        return _wrapped(_plain(self).copy())
+
 
 def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low = next((end for end in (a_min, min) if end is not None), -math.inf)
@@ -158,6 +186,15 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
         default = _each(_recorder().where, condition, choice, default)
     return default
+
+
+def _interpolated(x: Any, knots: Any, heights: Any) -> Any:
+    """np.interp, as a sum of ramps. The heights may be parameters."""
+    steps, rises = np.diff(np.asarray(knots, float)), np.diff(_plain(heights))
+    if len(steps) != len(rises) or not (steps > 0).all():
+        refuse("interp got other points than it can take", "give rising xp, and an fp for each")
+    ramps = (np.clip((x - knot) / step, 0, 1) for knot, step in zip(knots, steps))
+    return sum((rise * ramp for rise, ramp in zip(rises, ramps)), _plain(heights)[0] + 0 * x)
 
 
 def _stored(result: Any, out: tuple[Any, ...] | None) -> Any:

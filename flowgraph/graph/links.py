@@ -7,7 +7,7 @@ A link goes from a node's value, now or some steps ago, to a unit's sum. Users w
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from flowgraph.branches import Edge, Node, refuse_second
 from flowgraph.errors import NetworkError, NotFoundError, listing
-from flowgraph.graph import insides, table
+from flowgraph.graph import insides
 from flowgraph.graph.insides import Adjacency
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.ranges import WHOLE, check
@@ -35,7 +35,7 @@ def sum_of(graph: Graph, unit: Node) -> Node:
     """The node before a unit's nonlinearity. Any other node is its own sum."""
     before, _ = _neighbours(graph)
     if not (isinstance(unit, Node) and unit in before):
-        raise NotFoundError(f"the network has no node {unit!r}: see its nodes, or add it first")
+        raise no_node(unit, before)
     if len(before[unit]) == 1:
         ((total, branch),) = before[unit].items()
         if "function" in branch:
@@ -45,6 +45,17 @@ def sum_of(graph: Graph, unit: Node) -> Node:
 
 def branch_of(graph: Graph, link: Any) -> Edge:
     """The branch that holds a link's weight: a gain, or a delay whose initial value can train."""
+    first, *others = branches_of(graph, link)
+    if others:
+        raise NetworkError(
+            f"{len(others) + 1} parallel links lead from {link[0]!r} to {link[1]!r}, so this names "
+            "no one weight: to_edges lists them all, and a tie with a string key names one"
+        )
+    return first
+
+
+def branches_of(graph: Graph, link: Any) -> list[Edge]:
+    """As `branch_of`, with one for each of several parallel links."""
     if not (isinstance(link, tuple | list) and len(link) in (2, 3)):
         raise NotFoundError(
             f"{link!r} is no link: write (source, target) or (source, target, delay)"
@@ -57,12 +68,11 @@ def branch_of(graph: Graph, link: Any) -> Edge:
     taps = [source] if delay < len(before) else []
     for _ in range(min(delay, len(before))):
         taps = [*{v: None for u in taps for v, branch in after[u].items() if "delay" in branch}]
-    for v, u in itertools.product((target, total), taps):
-        branch = before[v].get(u, {})
-        if "weight" in branch or ("delay" in branch and branch.get("trainable")):
-            return u, v
-    if edge := table.carrier(before, after, taps, total):
-        return edge
+    for u in taps:
+        if _has_weight(before[target].get(u, {})):
+            return [(u, target)]
+    if edges := _carriers(after, taps, total):
+        return edges
     if not delay and source in before[target]:
         raise NotFoundError(
             f"branch {source!r} -> {target!r} has no weight: choose a gain that has one"
@@ -72,6 +82,25 @@ def branch_of(graph: Graph, link: Any) -> Edge:
         f"the network has no gain {source!r} -> {target!r} with delay={delay}: "
         + (f"the gains into {target!r} come from {fed}" if fed else "see its edges")
     )
+
+
+def _has_weight(branch: Mapping[str, Any]) -> bool:
+    return "weight" in branch or bool("delay" in branch and branch.get("trainable"))
+
+
+def _carriers(after: Adjacency, taps: list[Node], total: Node) -> list[Edge]:
+    """The branch with the weight of each link from a tap to a sum, straight or through helpers."""
+    found: dict[Edge, None] = {}
+    ways: list[tuple[Node, Edge | None]] = [(tap, None) for tap in taps]
+    seen = {*taps, total}
+    for u, held in ways:
+        if _has_weight(after[u].get(total, {})):
+            found[held or (u, total)] = None
+        for v in [v for v in after[u] if type(v) is tuple and len(v) == 3]:
+            if v[1] in ("copy", "times", "total") and v not in seen:
+                seen.add(v)
+                ways.append((v, (u, v) if v[1] == "times" else held))
+    return list(found)
 
 
 def link_of(graph: Graph, u: Node, v: Node) -> tuple[Node, Node, int]:
@@ -99,6 +128,12 @@ def place_of(wiring: Wiring, key: Any) -> int:
     if wiring.free[edge] < 0:
         raise NotFoundError(f"{what} has no free weight: only a trainable gain does")
     return int(wiring.free[edge])
+
+
+def no_node(name: Any, nodes: Container[Node]) -> NotFoundError:
+    several = type(name) is tuple and all(isinstance(n, str | int) and n in nodes for n in name)
+    remedy = "for several nodes, pass a list" if several else "see its nodes, or add it first"
+    return NotFoundError(f"the network has no node {name!r}: {remedy}")
 
 
 def no_parameter(name: Any, names: Mapping[str, Any]) -> NotFoundError:

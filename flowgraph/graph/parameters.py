@@ -2,20 +2,39 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, cast
 
 import networkx as nx
 
 from flowgraph import branches
-from flowgraph.branches import Edge
+from flowgraph.branches import Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.graph import insides, links
+from flowgraph.graph.helpers import owner
 
 
-def find_ties(net: nx.DiGraph) -> tuple[dict[Hashable, list[Edge]], list[str]]:
-    """The branches of every tie, and the names of the parameters."""
-    ties: dict[Hashable, list[Edge]] = {}
+class Ties(dict[Hashable, list[Edge]]):
+    """The branches of every tie."""
+
+    @cached_property
+    def groups(self) -> dict[str, list[tuple[Edge, bool]]]:
+        """For each vector or part, a branch of each of its ties, and whether it is an element."""
+        groups: dict[str, list[tuple[Edge, bool]]] = {}
+        for tie, edges in self.items():
+            name, inner = tie if isinstance(tie, str) else "", cast(Any, tie)
+            while (part := branches.part_of(inner)) is not None:
+                name, inner = f"{name}{part}.", inner[2][0] if len(inner[2]) == 1 else None
+            for end in re.finditer(r"[.[]", name):
+                groups.setdefault(name[: end.start()], []).append((edges[0], end[0] == "["))
+        return groups
+
+
+def find_ties(net: nx.DiGraph) -> tuple[Ties, list[str]]:
+    """The ties, and the names of the parameters."""
+    ties = Ties()
     for u, after in insides.after(net).items():
         for v, branch in after.items():
             if (tie := branch.get("tie")) is not None and "function" not in branch:
@@ -101,45 +120,65 @@ class Parameters(Mapping[str, float]):
 
 
 def set_trainable(net: nx.DiGraph, keys: list[Any], trainable: bool) -> None:
+    """The attribute `frozen` tells a weight that was frozen here from fixed wiring."""
     after = insides.after(net)
-    # One branch stands for each tie, however many of its branches are named.
-    ties = {(u, v): after[u][v].get("tie") for u, v in selected(net, keys)}
-    if trainable and not ties:
-        raise NetworkError(f"{keys!r} has no weights to unfreeze: name its links")
-    chosen = {(edge, None) if tie is None else (None, tie): edge for edge, tie in ties.items()}
+    chosen: dict[Any, Edge] = {}  # one branch stands for each tie
+    for (u, v), itself in selected(net, keys):
+        if itself or after[u][v].get("frozen") or is_free(after[u][v]):
+            tie = after[u][v].get("tie")
+            chosen[((u, v), None) if tie is None else (None, tie)] = u, v
+    if trainable and not chosen:
+        raise NetworkError(f"{keys!r} has only fixed weights: name the links to unfreeze")
     for u, v in [shared for edge in chosen.values() for shared in sharing(net, edge)]:
         if holds_weight(net, u, v):
-            after[u][v]["trainable"] = trainable
-            if trainable and "weight" in after[u][v]:
-                del after[u][v]["trainable"]
+            branch = after[u][v]
+            if trainable:
+                branch.pop("frozen", None)
+            elif is_free(branch):
+                branch["frozen"] = True
+            branch["trainable"] = trainable
+            if trainable and "weight" in branch:
+                del branch["trainable"]
 
 
-def selected(net: nx.DiGraph, key: Any) -> list[Edge]:
-    """The branches with a weight that a parameter, part, unit or link stands for."""
-    before, marks = insides.before(net), insides.marks(net)
+def selected(net: nx.DiGraph, key: Any) -> list[tuple[Edge, bool]]:
+    """The branches that a parameter, part, unit or link stands for, and if it names each itself."""
     if isinstance(key, list | set | frozenset):
-        return [edge for one in key for edge in selected(net, one)]
+        return [found for one in key for found in selected(net, one)]
     if isinstance(key, nx.Graph):
         raise NotFoundError("a part goes by its name here: see the network's parts")
     branches.check_name(key)
-    if isinstance(key, str) and ((edges := _named(net, key)) or key in net.graph.get("parts", ())):
-        return edges
-    if key in marks:
-        total = links.sum_of(net, key)
-        return [(u, total) for u in before[total] if holds_weight(net, u, total)]
+    ties, parts = insides.remembered(net, find_ties)[0], net.graph.get("parts", ())
+    if isinstance(key, str) and key in ties:
+        return [(ties[key][0], True)]
+    found = []
+    if isinstance(key, str):
+        own = key.partition(".")[0] not in parts
+        found = [(edge, own or element) for edge, element in ties.groups.get(key, ())]
+    if key in insides.marks(net):
+        return found + [(edge, False) for edge in _of_unit(net, key) if holds_weight(net, *edge)]
+    if found or key in parts:
+        return found
     if isinstance(key, tuple):
-        return [links.branch_of(net, key)]
+        return [(edge, True) for edge in links.branches_of(net, key)]
     raise NotFoundError(f"the network has no parameter, part or unit {key!r}: see its summary")
 
 
-def _named(net: nx.DiGraph, key: str) -> list[Edge]:
-    """The branches of the parameter `key`, or of its elements, or of the part `key`."""
-    ties, names = insides.remembered(net, find_ties)
-    if key in ties:
-        return ties[key][:1]
-    inner = (name for name in names if name.startswith((f"{key}[", f"{key}.")))
-    parts = (tie for tie in ties if branches.part_of(tie) == key)
-    return [ties[tie][0] for tie in (*inner, *parts)]
+def _of_unit(net: nx.DiGraph, unit: Node) -> Iterator[Edge]:
+    """The branches into a unit's sum, and into the helper nodes that lead to it."""
+    before = insides.before(net)
+    seen = set(nodes := [*{unit: None, links.sum_of(net, unit): None}])
+    for v in nodes:
+        for u in before[v]:
+            yield u, v
+            role = u[1] if type(u) is tuple and len(u) == 3 else None
+            if u not in seen and (role in ("times", "copy") or owner(u, {unit}) == unit):
+                seen.add(u)
+                nodes.append(u)
+
+
+def is_free(branch: dict[str, Any]) -> bool:
+    return bool(branch.get("trainable", "weight" in branch))
 
 
 def holds_weight(net: nx.DiGraph, u: Hashable, v: Hashable) -> bool:

@@ -7,7 +7,7 @@ The part's nodes and parameters get its name as a prefix. Its other weights are 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from flowgraph.branches import BIAS, Attributes, Node, is_bias, part_of, varies
 from flowgraph.errors import NetworkError
@@ -30,23 +30,35 @@ def outline(part: Any) -> dict[str, Any]:
     return {"graph": dict(part.graph), "nodes": [(n, dict(m)) for n, m in part.nodes.data()]}
 
 
-def nodes_of(part: Any, name: str, label: str) -> Iterator[tuple[Node, Marks]]:
+def names_of(part: Any, label: str, stage: int) -> dict[Node, Node]:
+    """The names of a part's nodes in one call. A Runge-Kutta step repeats a call at each stage."""
+    names = {node: inside(label, node, marks) for node, marks in insides.marks(part).items()}
+    return {k: n if stage == 1 or n is BIAS else (n, "stage", stage) for k, n in names.items()}
+
+
+def nodes_of(
+    part: Any, name: str, names: dict[Node, Node], first: bool
+) -> Iterator[tuple[Node, Marks]]:
+    """In the `first` call, `in_part` keeps each node's own name, whatever it is renamed to."""
     for node, marks in insides.marks(part).items():
-        if (renamed := inside(label, node, marks)) is not BIAS:
-            kept = {key: mark for key, mark in marks.items() if key not in ("input", "output")}
-            yield renamed, kept | {"part": name}
+        if names[node] is not BIAS:
+            kept = {k: mark for k, mark in marks.items() if k not in ("input", "output", "in_part")}
+            yield names[node], kept | {"part": name} | ({"in_part": node} if first else {})
 
 
-def branches_of(part: Any, name: str, label: str) -> Iterator[tuple[Node, Node, Marks]]:
+def branches_of(
+    part: Any, name: str, names: dict[Node, Node]
+) -> Iterator[tuple[Node, Node, Marks]]:
     marks = insides.marks(part)
-    names = {node: inside(label, node, marks[node]) for node in marks}
     for u, v, branch in part.branches():
         tie, gain = branch.get("tie"), "weight" in branch and not varies(branch["weight"])
         if isinstance(tie, str):
             branch = branch | {"tie": f"{name}.{tie}"}
         elif tie is not None:
             branch = branch | {"tie": ("part", name, (tie,))}
-        elif branch.get("trainable", gain) and (gain or "delay" in branch):
+        elif (branch.get("trainable", gain) or branch.get("frozen")) and (
+            gain or "delay" in branch
+        ):
             product = marks[v].get("product")
             branch = branch if product else branch | {"tie": ("part", name, (u, v))}
         yield names[u], names[v], branch
@@ -54,22 +66,37 @@ def branches_of(part: Any, name: str, label: str) -> Iterator[tuple[Node, Node, 
 
 def extracted(net: Any, name: str) -> Any:
     """The first copy of a part as a network of its own, with the weights that it has now."""
-    saved, after = net.graph["parts"][name], insides.after(net)
-    own = {inside(name, node, marks): (node, marks) for node, marks in saved["nodes"]}
-    ports = [k for k, (_, marks) in own.items() if "input" in marks or "output" in marks]
+    saved, marks, before = net.graph["parts"][name], insides.marks(net), insides.before(net)
+    nodes = dict(saved["nodes"])
+    own = {n: m["in_part"] for n, m in marks.items() if m.get("part") == name and "in_part" in m}
+    found = {original: node for node, original in own.items()}
+
+    def refuse(problem: str) -> NoReturn:
+        raise NetworkError(f"the part {name!r} {problem}: take it from the network before that")
+
     if net.graph.get("transposed"):
-        raise NetworkError(f"the part {name!r} is transposed: take it from the network itself")
-    for node in ports:
-        if node not in after:
-            raise NetworkError(f"the part {name!r} has lost its node {node!r}: keep that name")
-    own = {node: original for node, original in own.items() if node in after}
+        refuse("has been transposed")
+    if len(found) < len(own):
+        refuse("has been repeated, as by unroll")
+    for node, original in nodes.items():
+        if node not in found and ("input" in original or "output" in original):
+            refuse(f"has lost its node {node!r}")
+    if BIAS in nodes and BIAS not in found:
+        ones = (n for n, m in marks.items() if is_bias(n, m) and "part" not in m)
+        found[BIAS] = next(ones, BIAS)
+        own[found[BIAS]] = BIAS
+    for v, original in own.items():
+        for u in before.get(v, ()) if "input" not in nodes[original] else ():
+            if u not in own:
+                refuse(f"has been rewired, so that {u!r} feeds its node {v!r}")
+    kept, after = [node for node in nodes if node in found], insides.after(net)
     edges = (
-        (own[u][0], own[v][0], _untied(branch, name))
-        for u in own
-        for v, branch in after[u].items()
+        (node, own[v], _untied(branch, name))
+        for node in kept
+        for v, branch in after.get(found[node], {}).items()
         if v in own
     )
-    return net.assemble(saved["graph"], own.values(), edges)
+    return net.assemble(saved["graph"], ((node, nodes[node]) for node in kept), edges)
 
 
 def _untied(branch: Marks, name: str) -> Marks:

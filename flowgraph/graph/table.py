@@ -6,7 +6,6 @@ and by their wiring. Any other node is a unit, and any other branch a link.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -18,10 +17,9 @@ from flowgraph import branches
 from flowgraph.branches import Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.graph import insides
-from flowgraph.graph.insides import Adjacency
 from flowgraph.graph.wiring import read, uncollected
 
-BRANCH_KEYS = "weight", "function", "delay", "trainable", "tie", "bounds"
+BRANCH_KEYS = "weight", "function", "delay", "trainable", "tie", "bounds", "frozen"
 NODE_KEYS = "bias", "input", "output", "product", "lags", "dt"
 
 _WIRE = {"weight": 1.0, "trainable": False}
@@ -32,23 +30,15 @@ def unit_tie(key: Hashable, what: str) -> Hashable:
     return f"{key}.{what}" if isinstance(key, str) else (key, what)
 
 
-def carrier(before: Adjacency, after: Adjacency, taps: list[Node], total: Node) -> Edge | None:
-    """The branch with the weight of a link that leads through helper nodes, from a tap to a sum."""
-    starts, ends = list(taps), [total, *(u for u in before[total] if _role(u) == "total")]
-    for u in starts:
-        starts += [v for v in after[u] if _role(v) in ("copy", "times") and v not in starts]
-    for u, v in itertools.product(starts, ends):
-        if "weight" in before[v].get(u, ()):
-            if v is not total:
-                return v, total
-            if _role(u) == "copy" and _role(earlier := next(iter(before[u]), None)) == "times":
-                u = earlier
-            return (next(iter(before[u])), u) if _role(u) == "times" else (u, v)
-    return None
-
-
-def _role(node: Node) -> Any:
-    return node[1] if type(node) is tuple and len(node) == 3 else None
+def time_constant(net: nx.DiGraph, unit: Node) -> float:
+    """That of a node which goes a share of its way in each step, as `continuous_time` lays it."""
+    before = insides.before(net)
+    if (total := ((unit, "rate"), "sum")) in before:  # the logit of the share trains
+        (logit,) = before[total].values()
+        ratio = float(np.logaddexp(0, logit["weight"]))
+    else:
+        ratio = -math.log1p(-min(before[unit, "next"][unit, "gap"]["weight"], 1 - 2**-53))
+    return insides.marks(net)[unit]["dt"] / max(ratio, 1e-300)
 
 
 class _Start(NamedTuple):
@@ -96,13 +86,6 @@ class _Reading:
         elif end != unit:
             return
         self.ends[total] = unit, None
-
-    def time_constant(self, unit: Node) -> float:
-        if (total := ((unit, "rate"), "sum")) in self.before:  # the logit of the share trains
-            (logit,) = self.before[total].values()
-            return self.marks[unit]["dt"] / max(float(np.logaddexp(0, logit["weight"])), 1e-300)
-        share = self.after[unit, "gap"][unit, "next"]["weight"]
-        return self.marks[unit]["dt"] / -math.log1p(-min(share, 1 - 2**-53))
 
     def _note_start(self, node: tuple[Any, ...]) -> None:
         ((earlier, branch),) = self.before[node].items()
@@ -222,13 +205,13 @@ def units_of(net: nx.DiGraph) -> dict[Any, Any]:
         if timed:
             row["tau"] = row["initial"] = 0.0
         if name in reading.lagging:
-            row["tau"] = reading.time_constant(name)
+            row["tau"] = time_constant(net, name)
             row["initial"] = reading.after[name, "next"][name].get("initial", 0.0)
         if "input" in marks and not biases:  # an input is no unit, and only keeps what it was given
             row = {key: marks.get(f"{key}_" if key in NODE_KEYS else key) for key in row}
             marks = {key: value for key, value in marks.items() if key != "bias_"}
         rows.append(row | {key: value for key, value in marks.items() if key not in NODE_KEYS})
-    return {"name": names} | _given(_kept(rows, ["name"]))
+    return {"name": names} | _given(_kept(rows, ["name", "in_part"]))
 
 
 def _given(columns: dict[Any, list[Any]]) -> dict[Any, list[Any]]:

@@ -18,7 +18,8 @@ from numpy.typing import DTypeLike
 
 from flowgraph.errors import NetworkError, listing
 from flowgraph.files.disk import FilePath, replacing
-from flowgraph.graph.wiring import Wiring, components
+from flowgraph.graph.insides import components
+from flowgraph.graph.wiring import Wiring
 from flowgraph.interop.onnx_formulas import formula
 from flowgraph.network import Network
 from flowgraph.nonlinearities.builtin import Builtin

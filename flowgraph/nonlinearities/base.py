@@ -82,6 +82,11 @@ class Nonlinearity:
                 ) from error
         return y
 
+    @property
+    def compiled(self) -> bool:
+        """Whether S and S' both run as machine code, and neither is called back in Python."""
+        return all(getattr(f, "compiled", True) for f in (self.function, self.derivative))
+
     def slope(self, s: ArrayLike) -> np.ndarray:
         """S'(s) for each element."""
         return self.differentiated()(s)

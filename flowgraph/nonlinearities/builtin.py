@@ -122,6 +122,11 @@ def nonlinearity(function: str | Nonlinearity) -> Nonlinearity:
             "'softmax' is not a function of one unit: leave the outputs linear and train with "
             "cost='softmax', and for probabilities then use units.add_softmax"
         )
+    if callable(function):
+        raise NetworkError(
+            f"unknown nonlinearity {function!r}: give a function with its derivative, as "
+            "Nonlinearity(name, function, derivative), or a built-in one's name, such as 'tanh'"
+        )
     general = [name for name in NONLINEARITIES if not name.startswith("neat_")]
     raise NetworkError(
         f"unknown nonlinearity {function!r}: use one of {', '.join(general)}, "

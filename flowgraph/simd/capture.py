@@ -40,7 +40,8 @@ def copied(function: Any, replace: Callable[[Place, Any], Any]) -> Any:
             given = [visit(part, (*place, k), home) for k, part in enumerate(value.args)]
             named = {k: visit(part, (*place, k), home) for k, part in value.keywords.items()}
             return functools.partial(visit(value.func, (*place, "()"), home), *given, **named)
-        if isinstance(value, FunctionType) and (home is None or home is value.__globals__):
+        names = value.__globals__ if isinstance(value, FunctionType) else None
+        if names is not None and (home is None or home is names or is_copy(names)):
             return copies.get(value) or copy(value, place)
         return replace(place, value)
 

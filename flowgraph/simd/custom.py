@@ -93,7 +93,8 @@ class Custom:
     ) -> None:
         self._original, self._data, self._frozen, self._tables = original, data, frozen, tables
         self._code: Any = instructions and machine.Native(instructions, straight=True, stored=False)
-        if self._code and _agrees(frozen, self._code.address):
+        self.compiled = bool(self._code) and _agrees(frozen, self._code.address)
+        if self.compiled:
             self.address: int = self._code.address
         else:
             self._code = _SIGNATURE(functools.partial(_call_back, frozen))

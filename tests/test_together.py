@@ -1,0 +1,171 @@
+"""Functions, parts, tables, clamps and freezing, used together."""
+
+import math
+
+import networkx as nx
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import flowgraph as fg
+from flowgraph import Parameter, State, from_function
+
+X = np.linspace(-1, 1, 7)
+
+
+def run(net, x=X, **options):
+    return fg.forward(net, x, **options).outputs
+
+
+def biased(*sizes):
+    (net := fg.layered(sizes)).randomize(1)
+    return net
+
+
+def test_a_part_comes_back_whatever_its_nodes_are_called():
+    inner = biased(1, 3, 1)
+    net = from_function(lambda x: inner(x) - inner(-x) + 1)
+    for names in {fg.BIAS: "one"}, {"inner.h1": 7}, {n: k for k, n in enumerate(net)}:
+        assert_allclose(run(nx.relabel_nodes(net, names).parts["inner"]), run(inner))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda net: fg.analysis.continuous_time(net, 0.1), "rewired"),
+        (lambda net: fg.unroll(net, 2), "unroll"),
+        (lambda net: net.connect("x", "inner.h1", 1.0) or net, "'x' feeds"),
+    ],
+)
+def test_a_part_that_is_no_longer_whole_is_refused(change, message):
+    inner = biased(1, 3, 1)
+    with pytest.raises(fg.NetworkError, match=message):
+        change(from_function(lambda x: 2 * inner(x))).parts  # noqa: B018
+
+
+def test_a_part_that_came_in_frozen_is_shared_when_it_thaws():
+    (inner := biased(1, 3, 1)).freeze()
+    net = from_function(lambda x: inner(x) - inner(-x))
+    net.unfreeze("inner")
+    net.randomize(2)
+    assert len(net.weights) == 10
+    assert_allclose(run(net), -run(net, -X))
+
+
+def test_a_part_of_a_part_freezes_by_its_path():
+    a = biased(1, 2, 1)
+    b = from_function(lambda x, k=2.0, c=Parameter(3.0, trainable=False): k * a(x) + c)
+    net = from_function(lambda x: b(x))
+    net.freeze("b.a")
+    assert net.weights.tolist() == [2]
+    net.freeze("b")
+    net.unfreeze("b")
+    assert len(net.weights) == 8
+    net.unfreeze("b.c")
+    assert len(net.weights) == 9
+
+
+def counted():
+    links = {
+        "source": "x",
+        "target": list("hhgy"),
+        "factor": [2, 3, 4, 1],
+        "tie": [0, None, 0, None],
+    }
+    return fg.from_edges(links, ["x"], ["h", "g", "y"])
+
+
+@pytest.mark.parametrize(
+    ("net", "unit", "left"),
+    [
+        (fg.recurrent.lstm(1, 2, 1), "h1", 19),
+        (counted(), "h", 3),
+        (from_function(lambda x, z, k=2.0, b=1.0: np.tanh(k * x - z) - b * z), "y", 0),
+    ],
+)
+def test_a_unit_freezes_with_its_helpers_and_thaws_without_its_wiring(net, unit, left):
+    free = net.free_branches
+    net.freeze(unit)
+    assert len(net.weights) == left and "frozen" not in net.to_edges()
+    net.unfreeze(unit)
+    assert net.free_branches == free
+
+
+@pytest.mark.parametrize(
+    "more", [{}, {"factor": [2, 3]}, {"function": ["relu", None]}, {"delay": 2, "factor": [1, 2]}]
+)
+def test_parallel_links_name_no_one_weight(more):
+    net = fg.from_edges({"source": "x", "target": "y", "weight": [2, 3]} | more, ["x"], ["y"])
+    g, delay = fg.gradient(net, X, X), more.get("delay", 0)
+    for call in (
+        lambda: net.get_weight("x", "y", delay=delay),
+        lambda: net.set_weight("x", "y", 1, delay=delay),
+        lambda: g["x", "y", delay],
+    ):
+        with pytest.raises(fg.NetworkError, match=r"2 parallel links.*to_edges"):
+            call()
+    assert [g[branch] for branch in net.free_branches] == g.vector.tolist()
+    net.freeze(("x", "y", delay))
+    assert len(net.weights) == 1
+
+
+@pytest.mark.parametrize("make", [lambda x, a: 2 * x, lambda x, a: a * x, lambda x, a: -np.exp(x)])
+def test_every_use_of_a_variable_passes_through_its_node(make):
+    def model(x, a=3.0):
+        h = make(x, a)
+        return h * x + h + np.sin(h) + x / h
+
+    assert_allclose(run(from_function(model), clamp={"h": 2})[:, 0], 2.5 * X + 2 + math.sin(2))
+
+
+def test_only_states_lag():
+    def switch(u, q=State(-0.1, delay=0)):
+        return {"q": np.tanh(3 * q + 2 * np.tanh(np.tanh(np.tanh(np.tanh(u)))))}
+
+    assert run(from_function(switch), [3]).item() > 0.9
+    power = from_function(lambda z, p=2.0: z**p)
+    loop = from_function(lambda u, q=State(delay=0): {"q": u + 0.2 * power(q)})
+    assert fg.analysis.lagging(loop) == ["q"]
+    assert run(loop, [-1]).item() == pytest.approx(np.roots([0.2, -1, -1]).min())
+
+
+def test_a_model_has_one_time_step():
+    plant = from_function(lambda u, q=State(1.0): {"q": u - q}, dt=0.1)
+    unit = fg.analysis.continuous_time(fg.layered([1, 1]), 0.5)
+    from_function(lambda u, z=State(): {"z": plant(u)}, dt=0.1)
+    with pytest.raises(fg.NetworkError, match=r"steps of 0\.1, in a model with dt=0\.5"):
+        from_function(lambda u, z=State(): {"z": plant(u)}, dt=0.5)
+    with pytest.raises(fg.NetworkError, match="one dt"):
+        from_function(lambda u: unit(plant(u)))
+
+
+def test_whole_numbers_divide_exactly():
+    a, b = (n.ravel() for n in np.meshgrid(np.arange(-220.0, 221), [-49, 3, 7, 24, 49, 98, 107]))
+    net = from_function(lambda a, b: (a // b, a % b, a // 49, a % -107))
+    assert (run(net, np.c_[a, b]) == np.c_[a // b, a % b, a // 49, a % -107]).all()
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda v: np.interp(v, [-1, 0.5, 2], [3, -1, 4]),
+        lambda v: np.interp(v[0], [0, 1], np.stack([v[1], 2 * v[2]])),
+        lambda v: (v > 0).astype(float) * (v[0] > 1).astype(float),
+        lambda v: np.zeros_like(v[0]) + np.ones_like(v[1]) * v,
+        lambda v: np.stack([np.any(v[:1]), np.all(v[1:2])]),
+        lambda v: np.linalg.norm(v, keepdims=True)[0],
+    ],
+)
+def test_more_of_numpy(f):
+    x = np.random.default_rng(0).normal(0, 2, (20, 3))
+    expected = np.array([np.ravel(f(row)) for row in x], float)
+    assert_allclose(run(from_function(f, inputs={"v": 3}), x), expected)
+
+
+def softplus(s):
+    return math.log1p(math.exp(s))
+
+
+def test_a_nonlinearity_that_calls_a_helper_is_compiled():
+    assert fg.Nonlinearity("mish", lambda s: s * math.tanh(softplus(s)), softplus).compiled
+    assert not fg.Nonlinearity("text", softplus, lambda s: float(str(float(s)))).compiled
