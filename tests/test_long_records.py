@@ -26,7 +26,7 @@ def growth(q=fg.State(fg.Parameter(1.0)), a=0.995):
 
 
 def case(model, dt, steps, factor):
-    """A network whose weights are wrong by a factor, noisy data, the true weights and their cost."""
+    """A network that is wrong by a factor, noisy data, the true weights and their cost."""
     net = fg.from_function(model, dt=dt)
     true, y = net.weights, fg.forward(net, steps=steps).outputs
     noise = 0.05 * y.std() * np.random.default_rng(0).normal(size=y.shape)

@@ -86,10 +86,10 @@ def unconverged(problem: Problem, weights: np.ndarray, idle: Any = None) -> Verd
             f"{label(wiring, idle)} has no effect on the cost here, so this may be a plateau: "
             "start it from another value, give it bounds, or freeze it"
         )
-    elif jumps := _JUMPS.intersection(function.name for function in wiring.functions.values()):
+    elif _JUMPS.intersection(function.name for function in wiring.functions.values()):
         reason = (
-            f"progress became slow, where {min(jumps)} makes the cost jump and no slope shows that: "
-            "for the last digits, use a smooth function such as a steep tanh"
+            "progress became slow, perhaps at a jump or a corner of the cost: for the last digits, "
+            "use smooth functions in place of sign, maximum or where"
         )
     else:
         reason = "progress became slow" + _ADVICE * (not anonymous(problem).all())
