@@ -51,6 +51,10 @@ class History:
     state: Any = field(default=None, compare=False)
     _checkpoint: Any = field(default=None, compare=False)
 
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        """Earlier releases pickled fewer fields."""
+        vars(self).update(vars(History()) | saved)
+
     @property
     def epochs(self) -> int:
         """How many have run."""

@@ -12,8 +12,8 @@ from flowgraph.derivatives.forward_mode import MAX_JACOBIAN, blocks
 from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import NumericalError
 from flowgraph.fitting.noise import Noise
-from flowgraph.fitting.records import per_row, precision, products, weighted
-from flowgraph.fitting.starts import Projection, Starts, pressed, resolution, weight_bounds
+from flowgraph.fitting.records import per_row, precision, pressed, products, weighted
+from flowgraph.fitting.starts import Projection, Starts, resolution, weight_bounds
 from flowgraph.running.snapshot import Snapshot
 
 
@@ -89,7 +89,8 @@ class Covariance:
 
         left = left[:, :rank]
         spread = model.through(data, left.reshape(*residuals.shape, rank)).reshape(left.shape)
-        factor = (axes[:rank] * scale).T / sizes[:rank] @ np.linalg.qr(spread, "r").T
+        root: Any = np.linalg.qr(spread, "r")
+        factor = (axes[:rank] * scale).T / sizes[:rank] @ root.T
         # The more that correlation in time adds to the errors, the less surely it is known.
         added = (spread**2).sum(axis=0).max(initial=0) / (model.spreads.max() ** 2 or 1) - 1
         trust = np.inf if known else freedom / (1 + 2 * max(added, 0) * model.coloured)

@@ -148,7 +148,7 @@ class _Past(NamedTuple):
         earlier = lines.lag[lines.driven].max(initial=0)
         if lookback is None:
             least = -(-np.count_nonzero(~lines.driven) // len(snapshot.wiring.outputs))
-            lookback = max(min(LOOKBACK, available - earlier), least)
+            lookback = int(max(min(LOOKBACK, available - earlier), least))
         check("lookback", lookback, COUNT)
         return _Past(lines, ~lines.driven, lookback, lookback + earlier)
 
@@ -258,7 +258,7 @@ def _history(
     return data, known
 
 
-def _extended(data: Data, steps: int) -> Data:
+def _extended(data: Any, steps: int) -> Data:
     """With more steps in each record, which hold 0."""
     ends, lengths = data.extents().sum(axis=1), data.extents()[:, 1] + steps
     x, d, mask = (

@@ -65,8 +65,21 @@ def products(data: Data, table: np.ndarray) -> np.ndarray:
 
 def weighted(data: Data, outputs: np.ndarray, jacobian: np.ndarray) -> np.ndarray:
     """[J r] for the quadratic cost: the errors follow their derivatives, all times √mask."""
-    table = np.concatenate([jacobian, (outputs - data.d)[:, :, None]], axis=2, dtype=float)
+    table = np.empty((jacobian.shape[2] + 1, *outputs.shape)).transpose(1, 2, 0)  # long columns
+    table[:, :, :-1], table[:, :, -1] = jacobian, outputs - data.d
     if data.mask is not None:
         table[data.mask == 0] = 0
         table *= np.sqrt(data.mask)[:, :, None]
     return table
+
+
+def power(data: Data, outputs: np.ndarray) -> float:
+    """The sum of the squared outputs, as the mask weighs them."""
+    if data.mask is not None:
+        outputs = np.where(data.mask > 0, outputs, 0) * np.sqrt(data.mask)
+    return float(np.vdot(outputs, outputs))
+
+
+def pressed(values: np.ndarray, slope: np.ndarray, bounds: Any) -> np.ndarray:
+    """Which values rest on a bound that the cost pushes them against."""
+    return np.where(slope > 0, values <= bounds[0], values >= bounds[1])

@@ -18,8 +18,8 @@ from flowgraph.data.arrays import Data
 from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import ConvergenceError
 from flowgraph.fitting.lines import Lines, overlaid
-from flowgraph.fitting.records import measured_rows, products, stretches, weighted
-from flowgraph.fitting.starts import pressed, start_bounds
+from flowgraph.fitting.records import measured_rows, pressed, products, stretches, weighted
+from flowgraph.fitting.starts import start_bounds
 from flowgraph.running.snapshot import Snapshot
 
 _SETTLING = 3  # steps that move the starts alone, before the weights can be misled by them

@@ -7,7 +7,6 @@ Pereyra, 1973): every optimizer can lower it, in time that is linear in the numb
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
@@ -17,10 +16,10 @@ import numpy as np
 from flowgraph.data.arrays import Data
 from flowgraph.data.state import StateArray, columns_of, held
 from flowgraph.derivatives.sensitivities import sensitivities
-from flowgraph.errors import ConvergenceError, NumericalError
-from flowgraph.fitting.records import precision, products, stacks, stretches, weighted
+from flowgraph.errors import NumericalError
+from flowgraph.fitting.records import power, precision, products, stacks, weighted
+from flowgraph.fitting.search import Search, grams_of
 from flowgraph.graph.wiring import Wiring
-from flowgraph.running.patterns import chunks
 from flowgraph.running.snapshot import Snapshot, totals
 
 T = TypeVar("T")
@@ -28,9 +27,6 @@ T = TypeVar("T")
 FIT = "fit"
 UNSETTLED = "the search for a start did not reach a minimum: give the delays better initial values"
 
-_COLD, _WARM = 40, 6  # steps for a start: from a guess, and from the best one for other weights
-_SLIGHT, _FIRM = 1e-12, 1e-4  # the damping of a Gauss-Newton step, and of the next if that fails
-_GROWTH = 4  # of the stretch that a start is fitted to, when there is no good guess
 _REMEMBERED = 8  # fits of the starts; an optimizer goes back no further than its last few trials
 
 
@@ -58,11 +54,6 @@ def weight_bounds(snapshot: Snapshot, started: bool) -> tuple[np.ndarray, np.nda
     acting = np.bincount(places, ~np.isin(edges, [*wiring.delays])) > 0
     low, high = wiring.bounds or (-np.inf, np.inf)
     return np.where(acting, low, snapshot.weights), np.where(acting, high, snapshot.weights)
-
-
-def pressed(values: np.ndarray, slope: np.ndarray, bounds: Any) -> np.ndarray:
-    """Which values rest on a bound that the cost pushes them against."""
-    return np.where(slope > 0, values <= bounds[0], values >= bounds[1])
 
 
 def resolution(snapshot: Snapshot) -> float:
@@ -110,7 +101,8 @@ class Starts:
         wiring = snapshot.wiring
         if not wiring.delays:
             raise ValueError("state='fit' is for networks with delays: leave it out")
-        names, given = held(wiring), None
+        names = held(wiring)
+        given: Any = None
         if isinstance(state, StateArray):
             names, given = [*state.fitted], state
         elif hasattr(state, "keys"):
@@ -158,20 +150,22 @@ class Starts:
         """The data with its best state. The search goes on from that of the best recent fit."""
         if (key := snapshot.gains.constant.tobytes()) not in self._fits:
             if self._fits:
-                self._keep(key, self._refined(snapshot, self._seen, self._guess(snapshot), _WARM))
+                # Other errors than a start's own change in proportion to any error in it.
+                rival = self._fits[self._leader][1] if self.own_evidence else None
+                self._keep(key, self._search(snapshot).near(self._guess(snapshot), rival))
             else:
-                self._keep(key, self._afresh(snapshot))
+                self._keep(key, self._search(snapshot).afresh())
         return replace(self.data, state=self._fits[key][0])
 
     def restart(self, snapshot: Snapshot, state: np.ndarray) -> None:
         """Forget earlier fits, and go on from these weights and starts."""
         self._fits.clear()
         self._last.clear()
-        self._keep(snapshot.gains.constant.tobytes(), self._refined(snapshot, self._seen, state))
+        self._keep(snapshot.gains.constant.tobytes(), self._search(snapshot).exact(state))
 
     def labelled(self, snapshot: Snapshot) -> StateArray:
         state: Any = StateArray.of(np.array(self.started(snapshot).state), snapshot.wiring)
-        state.fitted = [n for n, fitted in zip(state.nodes, self.unknown.any(axis=0)) if fitted]
+        state.fitted = [state.nodes[k] for k in np.flatnonzero(self.unknown.any(axis=0))]
         return state
 
     def projection(self, snapshot: Snapshot) -> Projection:
@@ -187,16 +181,10 @@ class Starts:
         rows = self.projection(snapshot).rows
         return rows[:, -1] @ rows[:, -1], 2 * rows[:, -1] @ rows[:, :-1]
 
-    def pull(self, snapshot: Snapshot, other: Snapshot) -> np.ndarray:
-        """The Jacobian, transposed, times the change of the residuals to `other`."""
-        rows, outputs = self.projection(snapshot).rows, self.map(Snapshot.observe, other)[0]
-        residuals = weighted(self.data, outputs, np.empty((*outputs.shape, 0))).ravel()
-        return (residuals - rows[:, -1]) @ rows[:, :-1]
-
     def settled(self, snapshot: Snapshot) -> bool:
         """Whether the starts pass the test of a minimum that the weights must."""
         fit, data = self.projection(snapshot), self.started(snapshot)
-        grams, residuals = _grams(snapshot, data), fit.table[:, :, -1:]
+        grams, residuals = grams_of(snapshot, data), fit.table[:, :, -1:]
         step = products(data, np.dstack([fit.inverse, residuals]))[:, :-1, -1]
         rounding = (100 * precision(snapshot)) ** 2 * fit.power
         allowed = np.sqrt(precision(snapshot)) * grams[:, -1, -1].sum() + rounding
@@ -215,6 +203,9 @@ class Starts:
     def _leader(self) -> bytes:
         return min(self._fits, key=lambda key: self._fits[key][1])
 
+    def _search(self, snapshot: Snapshot) -> Search:
+        return Search(snapshot, self._seen, self.unknown, self.bounds)
+
     def _guess(self, snapshot: Snapshot) -> np.ndarray:
         """The best starts so far, moved along with the weights if it is known how."""
         if self._last.get("key") != self._leader:
@@ -229,54 +220,6 @@ class Starts:
         if len(self._fits) > _REMEMBERED:
             del self._fits[next(old for old in self._fits if old != self._leader)]
         self._fits[key] = fit[0], float(fit[1].sum())
-
-    def _afresh(self, snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
-        """A long record may mislead a poor guess, so also try ever longer openings of it."""
-        seen, state = self._seen, self.data.state
-        direct, lowest = self._refined(snapshot, seen, state)
-        first, lengths = seen.extents().T
-        length = _GROWTH * self.unknown.shape[1]
-        if length >= seen.steps:
-            return direct, lowest
-        while length < _GROWTH * seen.steps:
-            opening = stretches(seen, first, np.minimum(lengths, length))
-            state, costs = self._refined(snapshot, opening, state)
-            length *= _GROWTH
-        better = costs < lowest * (1 - np.sqrt(precision(snapshot)))
-        return np.where(better[:, None], state, direct), np.where(better, costs, lowest)
-
-    def _refined(
-        self, snapshot: Snapshot, data: Data, state: Any, steps: int = _COLD
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Levenberg-Marquardt for each record by itself. Returns the states and their costs."""
-        data, states = replace(data, state=state.copy()), self.unknown.shape[1]
-        state, grams = data.state, _grams(snapshot, data)
-        damping, going = np.full(data.count, _SLIGHT), np.flatnonzero(grams[:, -1, -1] < np.inf)
-        for _ in range(steps):
-            start, gram = state[going, :states], grams[going]
-            slope, squares = gram[:, :-1, -1], np.einsum("kii->ki", gram)[:, :-1]
-            free = self.unknown[going] & (squares > 0) & ~pressed(start, slope, self.bounds)
-            scale = free / np.sqrt(np.where(free, squares, 1))
-            matrix = gram[:, :-1, :-1] * scale[:, None] * scale[:, :, None]
-            matrix += damping[going, None, None] * np.eye(states)
-            step = -scale * np.linalg.solve(matrix, (scale * slope)[:, :, None])[:, :, 0]
-            size = (squares * start**2).sum(axis=1)
-            rounding = 10 * precision(snapshot) * (gram[:, -1, -1] + precision(snapshot) * size)
-            promised = -(step * slope).sum(axis=1)
-            if not (worth := promised > rounding).any():
-                break
-            going = going[worth]
-            trial = replace(data) if len(going) == data.count else data.select(going).compact()
-            trial.state = state[going]
-            trial.state[:, :states] = np.clip((start + step)[worth], *self.bounds)
-            tried = _grams(snapshot, trial)
-            lower = tried[:, -1, -1] < grams[going, -1, -1]
-            state[going[lower]], grams[going[lower]] = trial.state[lower], tried[lower]
-            eased, raised = damping[going] / 10, damping[going] * 10
-            damping[going] = np.where(lower, np.maximum(eased, _SLIGHT), np.maximum(raised, _FIRM))
-            # A slight step that fails has met the roughness of the cost, and not its curvature.
-            going = going[lower | (promised[worth] > _FIRM * grams[going, -1, -1])]
-        return state, grams[:, -1, -1]
 
     def _projected(self, snapshot: Snapshot) -> Projection:
         data: Any = self.started(snapshot)
@@ -308,26 +251,8 @@ class Starts:
                 *outputs[rows].shape, len(effects)
             )
         return Projection(
-            outputs, followed, response, inverse, blind, units, effects, _power(data, outputs)
+            outputs, followed, response, inverse, blind, units, effects, power(data, outputs)
         )
-
-
-def _power(data: Data, outputs: np.ndarray) -> float:
-    return float(np.sum(outputs**2 if data.mask is None else data.mask * outputs**2))
-
-
-def _grams(snapshot: Snapshot, data: Data) -> np.ndarray:
-    """For each record, the products of [J r] for its start. They are infinite if it fails."""
-    states = len(snapshot.wiring.delayed)
-    grams = np.full((data.count, states + 1, states + 1), np.inf)
-    with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
-        parts = chunks(data, states * (len(snapshot.wiring.inputs) + len(snapshot.wiring.outputs)))
-        found = np.concatenate(
-            [products(p, weighted(p, *sensitivities(snapshot, p, False)[:2])) for p in parts]
-        )
-        sound = np.isfinite(found).all(axis=(1, 2))
-        grams[sound] = found[sound]
-    return grams
 
 
 def _exact_response(
@@ -350,5 +275,5 @@ def _exact_response(
         nudge = np.where(nudges[:, k] > 0, nudges[:, k], np.inf)
         hessian[:, k] += products(data, change)[:, -1, :-1] / nudge[:, None]
     hessian = hessian * scale[:, :, None]
-    inverse = np.linalg.pinv(hessian[:, :, :states] * scale[:, None], _SLIGHT)
+    inverse = np.linalg.pinv(hessian[:, :, :states] * scale[:, None], resolution(snapshot))
     return -scale[:, :, None] * (inverse @ hessian[:, :, states:])

@@ -83,7 +83,8 @@ def fit(
 
     best = course.fit("plain", objective, method, weights, lambda lowest: len(lowest) > _PLAIN)
     if not here.setdefault("lost", _is_lost(problem, best, constant)):
-        return finished(best)
+        ended = problem.memory.part("plain").here.get("returned")
+        return (best, examine(problem, best)) if ended else finished(best)
     ways: dict[str, Callable[..., _Lead | None]] = {
         "multiple shooting": functools.partial(_by_pieces, _SHORT),
         "multiple shooting in short pieces": functools.partial(_by_pieces, _SHORT // 4),

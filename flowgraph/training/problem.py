@@ -17,14 +17,15 @@ from flowgraph.derivatives.forward_mode import blocks, gauss_newton
 from flowgraph.derivatives.second import diagonal_hessian
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.fitting.forecasts import errors_ahead
-from flowgraph.fitting.records import precision
-from flowgraph.fitting.starts import Starts, asks_for_fit, resolution, weight_bounds
+from flowgraph.fitting.records import power, precision, weighted
+from flowgraph.fitting.starts import Starts, asks_for_fit, weight_bounds
 from flowgraph.penalties import Curvature, Penalty
 from flowgraph.running.costs import Cost
 from flowgraph.running.patterns import Local, Patterns, add_up, read_patterns, resume, windows
 from flowgraph.running.snapshot import Snapshot, totals
 from flowgraph.training.memory import Memory
 from flowgraph.training.quadratic import Quadratic, stacked
+from flowgraph.training.residuals import Residuals
 
 LONG_WINDOW = 4096
 """Steps of a sequence that are run at a time where memory must not grow with its length."""
@@ -69,6 +70,7 @@ class Problem:
     seed: int = 0
     memory: Memory = field(default_factory=Memory)
     choices: dict[str, Any] = field(default_factory=dict)
+    _kept: list[Residuals] = field(default_factory=list)  # which the stages of a run share
 
     def at(self, weights: np.ndarray) -> Snapshot:
         """The network with these weights."""
@@ -86,15 +88,20 @@ class Problem:
         with contextlib.suppress(ConvergenceError, NumericalError):
             if np.count_nonzero(abs(weights) < self._largest) == len(weights):
                 measure = _streamed if self.window and not gradient else totals
-                snapshot, patterns = self.at(weights), self.patterns
-                if gradient and isinstance(patterns, Starts):
-                    cost, vector = patterns.totals(snapshot)
+                patterns = self.patterns
+                if not gradient and (residuals := self._residuals):
+                    errors = residuals.at(self.snapshot, weights)
+                    cost, vector = errors @ errors, None
+                elif isinstance(patterns, Starts):
+                    cost, vector = patterns.totals(self.at(weights))
                 else:
-                    cost, vector = add_up(patterns.map(measure, snapshot, self.cost, gradient))
+                    cost, vector = add_up(
+                        patterns.map(measure, self.at(weights), self.cost, gradient)
+                    )
                 vector = np.asarray(vector, float) if gradient else None
                 if self.penalty is not None:
                     extra, vector = self.penalty.apply(
-                        weights, vector, self.strengths, snapshot, patterns
+                        weights, vector, self.strengths, self.at(weights), patterns
                     )
                     cost += extra
                 sound = vector is None or np.count_nonzero(np.isfinite(vector)) == len(vector)
@@ -104,9 +111,8 @@ class Problem:
 
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
-        if isinstance(self.patterns, Starts):
-            jacobian = self.patterns.projection(self.at(weights)).rows[:, :-1]
-            matrix: Any = 2 * jacobian.T @ jacobian
+        if residuals := self._residuals:
+            matrix: Any = 2 * residuals.linear(self.snapshot, weights)[1].gram
         else:
             matrix = sum(self.patterns.map(gauss_newton, self.at(weights), self.cost))
         matrix[np.diag_indices_from(matrix)] += self._penalty_curvature(weights)
@@ -120,10 +126,15 @@ class Problem:
     def quadratic(self, weights: np.ndarray, precise: bool) -> Quadratic | None:
         """The Gauss-Newton model, if it is finite. Only least squares has a `precise` one."""
         with contextlib.suppress(ConvergenceError, NumericalError, np.linalg.LinAlgError):
-            if precise and self.least_squares:
-                parts = _residual_parts(self.patterns, self.at(weights))
+            if residuals := self._residuals:
+                model = residuals.linear(self.snapshot, weights)[1]
+                if self.penalty is not None:
+                    both: Any = model.rows, *self._penalty_rows(weights)
+                    model = Quadratic.of_rows(stacked(both), model.power)
+            elif precise and self.least_squares:
+                parts = self.patterns.map(_residual_rows, self.at(weights))
                 rows = [rows for rows, _ in parts] + self._penalty_rows(weights)
-                model = Quadratic.of_rows(stacked(rows), sum(power for _, power in parts))
+                model = Quadratic.of_rows(stacked(rows), sum(part[1] for part in parts))
             else:
                 point = self.evaluate(weights)
                 if point.cost == math.inf:
@@ -135,10 +146,12 @@ class Problem:
 
     def pull(self, weights: np.ndarray, other: np.ndarray) -> np.ndarray:
         """For least squares: J at `weights`, transposed, times the residuals' change to `other`."""
-        if isinstance(self.patterns, Starts):
-            pull: Any = self.patterns.pull(self.at(weights), self.at(other))
+        if residuals := self._residuals:
+            pull: Any = residuals.pull(self.snapshot, weights, other)
         else:
             pull = sum(self.patterns.map(_pull, self.at(weights), self.at(other)))
+        if self.penalty is None:
+            return pull
         return pull + self._penalty_curvature(weights) * (other - weights) / 2
 
     def largest_error(self, weights: np.ndarray) -> float:
@@ -152,7 +165,9 @@ class Problem:
         """For a run of its own, which shares nothing that it learns."""
         sets: Any = self.patterns, self.validation
         patterns, held = (replace(one) if isinstance(one, Starts) else one for one in sets)
-        return replace(self, patterns=patterns, validation=held, memory=Memory(), choices={})
+        return replace(
+            self, patterns=patterns, validation=held, memory=Memory(), choices={}, _kept=[]
+        )
 
     def part(self, name: str) -> Problem:
         """For one stage of a method, with a memory of its own."""
@@ -207,6 +222,15 @@ class Problem:
         return edges[wiring.free_edges]
 
     @cached_property
+    def _residuals(self) -> Residuals | None:
+        patterns: Any = self.patterns
+        if not (self.least_squares and self.batch and Residuals.suit(self.snapshot, patterns)):
+            return None
+        if not (self._kept and self._kept[0].patterns is patterns):
+            self._kept[:] = [Residuals(patterns)]
+        return self._kept[0]
+
+    @cached_property
     def _largest(self) -> float:
         return float(np.finfo(self.snapshot.dtype).max) / 2
 
@@ -236,31 +260,14 @@ def movable(weights: np.ndarray, gradient: np.ndarray, bounds: Bounds) -> np.nda
     return (room > 4 * np.spacing(abs(weights))) & (bounds[0] < bounds[1])
 
 
-def _residual_parts(patterns: Patterns, snapshot: Snapshot) -> list[tuple[np.ndarray, float]]:
-    if not isinstance(patterns, Starts):
-        return patterns.map(_residual_rows, snapshot)
-    projection = patterns.projection(snapshot)
-    rows, scale = stacked([projection.rows]).copy(), projection.effects + (projection.effects == 0)
-    # What a start can do in place of some weights leaves rounding, which is no effect of theirs.
-    left, sizes, axes = np.linalg.svd(rows[:, :-1] / scale, False)
-    jacobian = left * np.where(sizes > resolution(snapshot), sizes, 0) @ axes
-    rows[:, :-1] = jacobian * scale * (np.linalg.norm(jacobian, axis=0) > resolution(snapshot))
-    return [(rows, projection.power)]
-
-
 def _residual_rows(snapshot: Snapshot, data: Data) -> tuple[np.ndarray, float]:
     """[J r] as `stacked` leaves it, and the sum of the squared outputs."""
     powers = []
 
     def each() -> Iterator[np.ndarray]:
         for part, o, block in blocks(snapshot, data, "quadratic"):
-            rows = np.concatenate([block, (o - part.d)[:, :, None]], axis=2, dtype=float)
-            if part.mask is not None:
-                root = np.sqrt(part.mask)
-                rows, o = rows * root[:, :, None], o * root
-                rows[root == 0], o[root == 0] = 0, 0
-            powers.append(float(np.vdot(o, o)))
-            yield rows.reshape(-1, rows.shape[2])
+            powers.append(power(part, o))
+            yield weighted(part, o, block).reshape(o.size, -1)
 
     return stacked(each()), sum(powers)
 

@@ -6,8 +6,10 @@ keeps a factor of it instead, from a QR decomposition of J.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +36,7 @@ class Axes(NamedTuple):
     def damping(self, radius: float) -> float:
         """The least damping that keeps a step within about `radius` (Moré, 1978)."""
         damping = 0.0
-        while (length := np.sqrt((p := self.step(damping)) @ p)) > 1.1 * radius:
+        while (length := math.sqrt((p := self.step(damping)) @ p)) > 1.1 * radius:
             p /= length
             damping += (length / radius - 1) / (p @ (p / (self.sizes * self.sizes + damping)))
         return damping
@@ -52,7 +54,7 @@ class Quadratic:
         products = rows[:, :-1].T @ rows
         return Quadratic(products[:, :-1], products[:, -1], rows, power)
 
-    @property
+    @cached_property
     def effects(self) -> np.ndarray:
         """For each weight, how far a unit of it moves the outputs."""
         return np.sqrt(np.abs(self.gram.diagonal()))
@@ -60,7 +62,7 @@ class Quadratic:
     def size(self, weights: np.ndarray) -> float:
         """Of the terms that make up the outputs. Rounding errors are in proportion to it."""
         terms = self.effects * weights
-        return float(np.sqrt(self.power + terms @ terms))
+        return math.sqrt(self.power + terms @ terms)
 
     def fall(self, step: np.ndarray) -> float:
         """How much lower the model is after a step."""
@@ -78,7 +80,8 @@ class Quadratic:
 
     def axes(self, free: np.ndarray, scale: np.ndarray, cut: float = _EPS) -> Axes:
         """For the `free` weights times their `scale`, less axes `cut` times the longest or less."""
-        scale = scale[free]
+        chosen = slice(None) if free.all() else free
+        scale = scale[chosen]
         if self.rows is None:
             squares, columns = np.linalg.eigh(
                 self.gram[np.ix_(free, free)] / scale / scale[:, None]
@@ -87,11 +90,11 @@ class Quadratic:
             sizes, vectors = np.sqrt(np.maximum(squares[::-1], floor)), columns.T[::-1]
             residuals = vectors @ (self.slope[free] / scale) / sizes
         else:
-            left, sizes, vectors = _svd(self.rows[:, :-1][:, free] / scale)
+            left, sizes, vectors = _svd(self.rows[:, :-1][:, chosen] / scale)
             residuals = self.rows[:, -1] @ left
         count = np.count_nonzero(sizes > cut * sizes.max(initial=0))
         directions = np.zeros((count, len(free)))
-        directions[:, free] = vectors[:count] / scale
+        directions[:, chosen] = vectors[:count] / scale
         return Axes(directions, sizes[:count], residuals[:count])
 
 
@@ -104,6 +107,19 @@ def _svd(matrix: np.ndarray) -> Any:
         return linalg.svd(matrix, False, lapack_driver="gesvd")
 
 
+def condensed(rows: np.ndarray) -> np.ndarray:
+    """Few rows for the same model as [J r]. JᵀJ is the quick way, if it keeps enough digits."""
+    if len(rows) > max(_SHORT, 4 * rows.shape[1]):
+        products = rows.T @ rows
+        if np.isfinite(products).all() and (scale := np.sqrt(products.diagonal()[:-1])).all():
+            squares, axes = np.linalg.eigh(products[:-1, :-1] / scale / scale[:, None])
+            if squares[0] > np.sqrt(_EPS) * squares[-1]:
+                sizes = np.sqrt(squares)
+                residuals = products[:-1, -1] / scale @ axes / sizes
+                return np.column_stack([(axes * sizes).T * scale, residuals])
+    return stacked([rows])
+
+
 def stacked(blocks: Iterable[np.ndarray]) -> np.ndarray:
     """Rows with the same products of columns as all the blocks, in bounded memory."""
     kept: list[Any] = []
@@ -113,4 +129,4 @@ def stacked(blocks: Iterable[np.ndarray]) -> np.ndarray:
         if (count := count + len(block)) > max(_SHORT, 4 * block.shape[1]):
             kept = [np.linalg.qr(np.concatenate(kept), "r")]
             count = len(kept[0])
-    return np.concatenate(kept)
+    return kept[0] if len(kept) == 1 else np.concatenate(kept)

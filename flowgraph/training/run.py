@@ -203,11 +203,20 @@ def with_prompt_loops(problem: Problem, weights: np.ndarray) -> Problem:
 
 def _first_point(optimizer: Optimizer, problem: Problem, weights: np.ndarray) -> Point:
     """The point that training starts from. Here a failure cannot be taken back, so it is raised."""
-    point = problem.evaluate(weights, problem.window is None)
+    recovers = optimizer.recovers(problem)
+    point = _checked(problem, weights, recovers)
     if point.cost == math.inf:
-        point = problem.evaluate(optimizer.other_start(problem, weights), problem.window is None)
-    if point.cost == math.inf and not optimizer.recovers(problem):
+        point = _checked(problem, optimizer.other_start(problem, weights), recovers)
+    if point.cost == math.inf and not recovers:
         _refuse_start(problem, weights)
+    return point
+
+
+def _checked(problem: Problem, weights: np.ndarray, by_jacobian: bool) -> Point:
+    """The cost is infinite unless its derivatives are finite, in the form that will be used."""
+    point = problem.evaluate(weights, problem.window is None and not by_jacobian)
+    if by_jacobian and point.cost < math.inf and problem.quadratic(point.weights, True) is None:
+        return replace(point, cost=math.inf)
     return point
 
 

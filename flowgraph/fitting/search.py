@@ -1,0 +1,103 @@
+"""The search for each record's best start, with the weights held. Records go abreast."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from flowgraph.data.arrays import Data
+from flowgraph.derivatives.sensitivities import sensitivities
+from flowgraph.errors import ConvergenceError
+from flowgraph.fitting.records import precision, pressed, products, stretches, weighted
+from flowgraph.running.patterns import chunks
+from flowgraph.running.snapshot import Snapshot
+
+_COLD, _WARM = 40, 6  # steps: from a guess, and from the best start for other weights
+_SLIGHT, _FIRM = 1e-12, 1e-4  # the damping of a Gauss-Newton step, and of the next if that fails
+_ROUGH = 1e-2  # the share of a cost that does not matter while the search is still on its way
+_GROWTH = 4  # of the opening that a start is fitted to
+
+Found = tuple[np.ndarray, np.ndarray]
+"""The records' states, and their costs."""
+
+
+@dataclass(frozen=True)
+class Search:
+    snapshot: Snapshot
+    data: Any  # its state is the first guess
+    unknown: np.ndarray  # (records, states)
+    bounds: np.ndarray  # (2, states)
+
+    def exact(self, state: Any) -> Found:
+        return self._descend(self.data, state, _COLD, lambda _: 0.0)
+
+    def near(self, state: np.ndarray, rival: float | None) -> Found:
+        """Closely enough to compare the cost with a `rival`, so ever closer as the two meet."""
+        if rival is None:
+            return self.exact(state)
+
+        def share(cost: float) -> float:
+            return _ROUGH * min(abs(1 - rival / cost), 1) ** 2 if 0 < cost < np.inf else _ROUGH
+
+        return self._descend(self.data, state, _WARM, share)
+
+    def afresh(self) -> Found:
+        """A long record may mislead a poor guess, so also try ever longer openings of it."""
+        data, state, length = self.data, self.data.state, _GROWTH * self.unknown.shape[1]
+        if length >= data.steps:
+            return self.exact(state)
+        direct, lowest = self._descend(data, state, _COLD, lambda _: _ROUGH**2)
+        first, lengths = data.extents().T
+        while length < _GROWTH * data.steps:
+            opening = stretches(data, first, np.minimum(lengths, length))
+            state, costs = self._descend(opening, state, _COLD, lambda _: _ROUGH)
+            length *= _GROWTH
+        return self.exact(np.where((costs < lowest)[:, None], state, direct))
+
+    def _descend(self, data: Data, state: Any, steps: int, share: Any) -> Found:
+        """Levenberg-Marquardt for each record, until it is promised under a `share` of its cost."""
+        state, states, digits = state.copy(), self.unknown.shape[1], precision(self.snapshot)
+        grams = grams_of(self.snapshot, replace(data, state=state))
+        costs, damping = grams[:, -1, -1], np.full(data.count, _SLIGHT)
+        going = np.flatnonzero(costs < np.inf)
+        for _ in range(steps):
+            start, gram = state[going, :states], grams[going]
+            slope, squares = gram[:, :-1, -1], np.einsum("kii->ki", gram)[:, :-1]
+            free = self.unknown[going] & (squares > 0) & ~pressed(start, slope, self.bounds)
+            scale = free / np.sqrt(np.where(free, squares, 1))
+            matrix = gram[:, :-1, :-1] * scale[:, None] * scale[:, :, None]
+            matrix += damping[going, None, None] * np.eye(states)
+            step = -scale * np.linalg.solve(matrix, (scale * slope)[:, :, None])[:, :, 0]
+            promised, rounding = -(step * slope).sum(axis=1), (squares * start**2).sum(axis=1)
+            least = (10 * digits + share(costs.sum())) * costs[going]
+            if not (worth := promised > least + 10 * digits**2 * rounding).any():
+                break
+            going = going[worth]
+            trial: Any = replace(data) if len(going) == data.count else data.select(going).compact()
+            trial.state = state[going]
+            trial.state[:, :states] = np.clip((start + step)[worth], *self.bounds)
+            tried = grams_of(self.snapshot, trial)
+            lower = tried[:, -1, -1] < costs[going]
+            state[going[lower]], grams[going[lower]] = trial.state[lower], tried[lower]
+            eased, raised = damping[going] / 10, damping[going] * 10
+            damping[going] = np.where(lower, np.maximum(eased, _SLIGHT), np.maximum(raised, _FIRM))
+            # A slight step that fails has met the roughness of the cost, and not its curvature.
+            going = going[lower | (promised[worth] > _FIRM * costs[going])]
+        return state, costs
+
+
+def grams_of(snapshot: Snapshot, data: Data) -> np.ndarray:
+    """For each record, the products of [J r] for its start. They are infinite if it fails."""
+    states = len(snapshot.wiring.delayed)
+    grams = np.full((data.count, states + 1, states + 1), np.inf)
+    with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
+        parts = chunks(data, states * len(snapshot.wiring.outputs))
+        found = np.concatenate(
+            [products(p, weighted(p, *sensitivities(snapshot, p, False)[:2])) for p in parts]
+        )
+        sound = np.isfinite(found).all(axis=(1, 2))
+        grams[sound] = found[sound]
+    return grams
