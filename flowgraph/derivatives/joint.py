@@ -113,7 +113,7 @@ class Derived:
     def __init__(self, net: Network) -> None:
         self.symbolic, self._gains = read(net)
         self.wiring = replace(self.symbolic, varying=dict.fromkeys(self.symbolic.varying))
-        self._labels = np.array([label for _, _, label in net.edges.data("label", -1)], int)
+        self.labels = np.array([label for _, _, label in net.edges.data("label", -1)], int)
         self._plans: dict[Any, Any] = {}
 
     @staticmethod
@@ -140,7 +140,7 @@ class Derived:
     def snapshot(self, parent: Snapshot, values: np.ndarray | None = None) -> Snapshot:
         """With `values` by label, or else the parent's gains."""
         values = np.append(parent.gains.constant if values is None else values, 0.0)
-        gains = np.where(self._labels < 0, self._gains.constant, values[self._labels])
+        gains = np.where(self.labels < 0, self._gains.constant, values[self.labels])
         return Snapshot(
             self.wiring, Gains(gains, {}), parent.dtype, parent.settling, self._plans, parent.calls
         )
@@ -156,5 +156,5 @@ class Derived:
 
     def collect(self, parent: Snapshot, vector: np.ndarray) -> np.ndarray:
         """The gradient for the parent's free weights, from this network's."""
-        places = parent.wiring.free[self._labels[self.wiring.free_edges]]
+        places = parent.wiring.free[self.labels[self.wiring.free_edges]]
         return np.bincount(places, vector, len(parent.wiring.free_edges)).astype(parent.dtype)

@@ -6,7 +6,7 @@ variant begins with a unit increment in one delay, and a weight's holds a unit c
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
 from flowgraph.running.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from flowgraph.engine.updates import Learning
+
+_PYTHON = 100  # a window in Python takes at least as long as so many steps of the kernels
+_LARGEST_STATE = 1 << 23  # numbers
 _BEFORE = "before the start"
 
 Carried = tuple[np.ndarray, ...]
@@ -39,7 +44,8 @@ class Increments:
     """A sequential network joined to its increments, at the outputs that `cost` reads."""
 
     def __init__(self, snapshot: Snapshot, cost: Any) -> None:
-        self._joint = Derived.of(snapshot, cost, _with_held_changes).snapshot(snapshot)
+        self._derived = Derived.of(snapshot, cost, _with_held_changes)
+        self._joint, self._free = self._derived.snapshot(snapshot), snapshot.wiring.free
         if (key := (Increments, snapshot.scored(cost))) not in snapshot.plans:
             snapshot.plans[key] = _columns(snapshot, self._joint)
         self._rest, self._before, self._own, self._twins, self._changes = snapshot.plans[key]
@@ -59,15 +65,7 @@ class Increments:
         """
         from flowgraph.engine.variants import variants
 
-        joint, twins = self._joint, self._twins
-        unknowns = [*twins[: None if starts else 0], *self._changes[: None if weights else 0]]
-        state = np.empty((data.count, len(self._rest), len(unknowns)), joint.dtype)
-        state[:] = self._rest[:, None]
-        if data.state is None:
-            state[:, self._before] = 1
-        else:
-            state[:, self._own[1]] = data.state[:, self._own[0], None]
-        state[:, unknowns, np.arange(len(unknowns))] = 1
+        joint, twins, state = self._joint, self._twins, self._start(data, weights, starts)
         if carried is not None:
             state[:, self._before] = 0
             state[:, self._own[1, : len(twins)]], state[:, twins] = (
@@ -81,6 +79,31 @@ class Increments:
         own = final[:, self._own[1, : len(twins)], 0]
         return Sensitivities(o, jacobian, own, final[:, twins])
 
+    def learn(self, data: Data, how: Learning) -> np.ndarray | None:
+        """The weights after an epoch of real-time learning, if code for that would pay."""
+        from flowgraph.engine import execute, updates
+
+        plan, weights = self._joint.ready()
+        steps = self._joint.calls * _PYTHON * len(data.x) // (how.batch * (how.window or 1))
+        size = how.batch * len(self._rest) * len(self._changes)
+        if size > _LARGEST_STATE or not execute.repays(plan, steps):
+            return None
+        places = np.append(self._free, -1)[self._derived.labels]
+        varied = *self._twins, *self._changes
+        return updates.in_real_time(plan, weights, data, how, places, varied, self._start)
+
+    def _start(self, data: Data, weights: bool = True, starts: bool = False) -> np.ndarray:
+        joint, twins = self._joint, self._twins
+        unknowns = [*twins[: None if starts else 0], *self._changes[: None if weights else 0]]
+        state = np.empty((data.count, len(self._rest), len(unknowns)), joint.dtype)
+        state[:] = self._rest[:, None]
+        if data.state is None:
+            state[:, self._before] = 1
+        else:
+            state[:, self._own[1]] = data.state[:, self._own[0], None]
+        state[:, unknowns, np.arange(len(unknowns))] = 1
+        return state
+
 
 def _with_held_changes(net: Network, wiring: Wiring) -> Network:
     """All that sets the variants apart is in the state, and so is whether initial values count."""
@@ -92,7 +115,9 @@ def _with_held_changes(net: Network, wiring: Wiring) -> Network:
         for key in "initial", "label", "trainable", "tie":
             joint.edges[wiring.sources[edge], target].pop(key, None)
         joint.add_delay(_BEFORE, first)
-        joint.add_edge(first, target, weight=0.0, trainable=False, label=edge)
+        joint.add_edge(
+            first, target, weight=0.0, trainable=bool(wiring.free[edge] >= 0), label=edge
+        )
     return joint
 
 

@@ -47,6 +47,7 @@ class Header(NamedTuple):
         0  # the list of runs: position in the weight array, place in the free vector, length
     )
     batch: Any = 0  # patterns between runs of the update operations; 0 for no updates
+    span: Any = 0  # steps between them, or 0 for whole sequences
     update_ops: Any = 0
     update_count: Any = 0
 
@@ -55,7 +56,7 @@ SLACK = 32  # slots after the last frame, which a kernel may read and write back
 
 
 def workspace_bytes(header: Header, t: jit.Target, steps: int) -> int:
-    taped = header.back_size > 0
+    taped, steps = header.back_size > 0, min(steps, header.span or steps)
     frames = 1 + (steps if taped else min(steps, header.window))
     slots = header.size * frames + header.back_size * (1 + header.window) + header.room + SLACK
     sums = taped * header.weights * _Sums.arrays(t)
@@ -218,6 +219,40 @@ def arguments(work: Pointer) -> tuple[Header, Arrays, Value, Value, Value]:
     return h, a, first, end, steps
 
 
+class Period(NamedTuple):
+    """What lies between two updates: some items, and `span` of their steps from `offset` on."""
+
+    first: Value
+    end: Value
+    offset: Value
+    span: Value
+    items: Value  # how many whole items that amounts to, as the bits of a double
+
+
+def periods(h: Header, a: Arrays, first: Value, end: Value, steps: Value) -> Iterator[Period]:
+    batch, span = (h.batch > 0).where(h.batch, end), (h.span > 0).where(h.span, steps.at_least(1))
+    for start in loop(end, batch, first):
+        stop = (start + batch).at_most(end)
+
+        def rows(
+            offset: Value | int, most: Value, start: Value = start, stop: Value = stop
+        ) -> Value:
+            total = Variable((stop - start) * (steps - offset).clip(0, most))
+            with when((h.span > 0) & (a.spans.address > 0)):
+                total.value = trace.integer(0)
+                for item in loop(stop, 1, start):
+                    total.value += (a.spans[2 * item + 1] - offset).clip(0, most)
+            return total.value
+
+        whole = rows(0, steps).to_float()
+        offset, left = Variable(0), Variable(whole)
+        for _ in trace.repeat(lambda left=left: left.value > 0):  # type: ignore[misc]
+            taken = rows(offset.value, span).to_float()
+            items = (stop - start).to_float() * taken / whole
+            yield Period(start, stop, offset.value, span, items.bits())
+            offset.value, left.value = offset.value + span, left.value - taken
+
+
 @jit.takes("F")
 def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
     """Run the items from `first` to `end`, and return their cost, or NaN if anything failed."""
@@ -237,14 +272,14 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
     back = g + h.weights * _Sums.arrays(t) + h.back_size * t.lanes
     tape = back + (h.back_size * h.window + h.size) * t.lanes
     sums = _Sums(t, g, h.weights)
-    batch = (h.batch > 0).where(h.batch, end)
-    for start in loop(end, batch, first):
-        stop = (start + batch).at_most(end)
-        for tile in tiles(start, stop):
-            _forward(tile, h, a, tape, taped)
+    for period in periods(h, a, first, end, steps):
+        state = (period.offset > 0).where(a.final.address, a.initial.address)
+        for tile in tiles(period.first, period.end):
+            tile.narrow(period.offset, period.span)
+            _forward(tile, h, a._replace(initial=Pointer(state.ir, work.element)), tape, taped)
             cost.value += _backward(tile, h, a, back, tape, sums)
         sums.finish()
-        run(at(h.update_ops), h.update_count, back, tape, a.w, g, stop - start)
+        run(at(h.update_ops), h.update_count, back, tape, a.w, g, period.items)
     free = at(h.free)
     for k in loop(free[0], 3):
         source, target = g + free[1 + k], a.vector + free[2 + k]

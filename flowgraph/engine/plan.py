@@ -210,12 +210,15 @@ class Linked:
         self.header, self.record = header, self._hold(array("q", header))
         self.drive = jit.address(driver.drive, target, cost is not None)
 
-    def updating(self, ops: list[Op], table: list[int], batch: int, gradient: bool) -> Linked:
+    def updating(
+        self, ops: list[Op], table: list[int], batch: int, span: int, gradient: bool
+    ) -> Linked:
         """A copy that runs `ops` after each batch, and the gradient's operations only if asked."""
         other = copy.copy(self)
         other._arrays = list(self._arrays)
         other.header = self.header._replace(
             batch=batch,
+            span=span,
             update_ops=other._link(Code(ops, table)),
             update_count=len(ops),
             gradient_count=self.header.gradient_count if gradient else 0,

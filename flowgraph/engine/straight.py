@@ -6,6 +6,7 @@ schedules become one loop over the steps, and another back through them. The cal
 
 from __future__ import annotations
 
+import copy
 import math
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -79,6 +80,7 @@ class Code:
     """A traced driver in memory, which a `Job` runs as it does a linked plan."""
 
     calls_back = False
+    _held: Any = ()
 
     def __init__(
         self, t: jit.Target, step: Step, drive: Any, *options: Any, tape: int = 0, room: int = 0
@@ -95,6 +97,14 @@ class Code:
         )
         self._record = array("q", self.header)
         self.drive, self.record = self._native.address, self._record.buffer_info()[0]
+
+    def changed(self, *held: Any, **fields: int) -> Code:
+        """A copy with other fields in its header, which point into what it holds."""
+        other = copy.copy(self)
+        other.header, other._held = self.header._replace(**fields), held
+        other._record = array("q", other.header)
+        other.record = other._record.buffer_info()[0]
+        return other
 
 
 _codes: WeakKeyDictionary[Plan, tuple[np.ndarray, dict[Any, Code]]] = WeakKeyDictionary()
@@ -164,6 +174,18 @@ class Rows:
         for value in values:
             self.tile.nan.value |= (chosen & ~value.equals(value)).any()
 
+    def score(self, a: Arrays, cost: str, time: Value, o: list[Value]) -> tuple[Value, list[Value]]:
+        """The cost of one step's outputs, and their errors."""
+        d, mask = (
+            self.read(a.d, self.at(time), len(o)),
+            self.read_or(1, a.mask, self.at(time), len(o)),
+        )
+        weights = [self.alive(time).where(weight.value, 0.0) for weight in mask]
+        errors = [a.d.scratch(self.lanes) for _ in o]
+        outputs = list(map(scoring.Output, o, d, weights, errors))
+        value = scoring.COSTS[cost](outputs.__iter__, a.d.zeros(self.lanes))
+        return value, [error.load(self.lanes) for error in errors]
+
     def check(self) -> None:
         """Fail if anything that was read is not finite."""
         with when((~self._bad.value.equals(0)).any()):
@@ -201,23 +223,16 @@ class _Run:
     ) -> None:
         """Add to the `sums`: each weight's derivative, and last the cost."""
         rows, a, lanes = self.rows, self.a, self.lanes
-        zero, count = a.x.zeros(lanes), len(back.outputs)
-        state = [Variable(zero) for _ in back.past]
+        state = [Variable(a.x.zeros(lanes)) for _ in back.past]
         for ago in loop(self.tile.steps):
             time = self.tile.steps - 1 - ago
             alive, frame = rows.alive(time), tape + time * len(taped) * lanes
             given = {signal: (frame + k * lanes).load(lanes) for k, signal in enumerate(taped)}
             given |= {signal: value.value for signal, value in zip(back.past, state)}
-            registers, errors = self.fixed.given(given), [a.x.scratch(lanes) for _ in range(count)]
-            d, mask = (
-                rows.read(a.d, rows.at(time), count),
-                rows.read_or(1, a.mask, rows.at(time), count),
-            )
-            weights = [alive.where(weight.value, 0.0) for weight in mask]
-            o = registers.compute(back.outputs, lanes)
-            outputs = list(map(scoring.Output, o, d, weights, errors))
-            sums[-1].value += scoring.COSTS[cost](outputs.__iter__, zero).to_float(64)
-            registers = registers.given({s: e.load(lanes) for s, e in zip(back.errors, errors)})
+            registers = self.fixed.given(given)
+            value, errors = rows.score(a, cost, time, registers.compute(back.outputs, lanes))
+            sums[-1].value += value.to_float(64)
+            registers = registers.given(dict(zip(back.errors, errors)))
             following = registers.compute(back.state, lanes)
             ends = iter(registers.compute(back.rule, lanes))
             for total, pairs in zip(sums, back.ends.values()):

@@ -75,6 +75,12 @@ class Tile:
                     lead.value = here.where(items.constant(leads[items[lane]]), lead.value)
         self._lead = lead.value
 
+    def narrow(self, offset: Value, span: Value) -> None:
+        """Take only some steps. A lane whose item has ended by then stays on its last row."""
+        self.start = self.start + self.last.at_most(offset)
+        self.last = (self.last - offset).clip(0, span - 1)
+        self.length, self.steps = ((n - offset).clip(0, span) for n in (self.length, self.steps))
+
     def counts(self, step: Value) -> Value:
         """The lanes in which this step has outputs and targets."""
         return self.alive(step) & (self._lead <= step)

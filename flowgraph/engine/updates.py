@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.engine import dense
+from flowgraph.engine import dense, real_time, straight
 from flowgraph.engine.execute import lanes_for
 from flowgraph.engine.job import Job, slices
-from flowgraph.engine.operation import Call, Op, kernel
-from flowgraph.engine.plan import Linked, Plan, aligned
+from flowgraph.engine.operation import Call, Code, Op, kernel
+from flowgraph.engine.plan import Plan, aligned
+from flowgraph.engine.variants import padded
+from flowgraph.simd import jit
 from flowgraph.simd.trace import Value, loop
 
 _SCALARS = 32
@@ -37,7 +39,7 @@ class _Update(NamedTuple):
         """
         length, memory, vector = c.op.extra, c.w + c.op.extra, c.t.vector
         numbers = {name: memory[k] for k, name in enumerate(self.scalars)}
-        numbers["items"] = c.steps.to_float().to_float(c.t.bits)
+        numbers["items"] = c.steps.from_bits().to_float(c.t.bits)
         for at, g, present in gradients:
             places = {n: memory + _SCALARS + k * length + at for k, n in enumerate(self.arrays)}
             before = {name: place.load(vector) for name, place in places.items()}
@@ -79,54 +81,104 @@ def _update_block(c: Call, update: _Update) -> None:
     update.apply(c, dense.products(c, 0))
 
 
-def sweep(
+class Learning(NamedTuple):
+    """After each batch, or each `window` of its steps, the weights become
+    `formula(*options, w, g, state)`, which is traced for each weight.
+
+    `state` has numbers and arrays with an entry per free weight, and is updated in place. It
+    must have `step` and `updates`, and gets `items`, the share of the data since the last update.
+    """
+
+    cost: str
+    batch: int
+    window: int | None
+    formula: Callable[..., Any]
+    options: tuple[Any, ...]
+    state: dict[str, Any]
+
+
+class _Memory:
+    """A weight array `w`, followed by the state. `places` has each edge's free weight, or -1."""
+
+    def __init__(
+        self, plan: Plan, weights: np.ndarray, places: np.ndarray, how: Learning, **others: Any
+    ) -> None:
+        self._how, given, edges = how, how.state | others, np.flatnonzero(places >= 0)
+        scalars = tuple(name for name, value in given.items() if not np.ndim(value))
+        self._arrays = tuple(name for name in given if name not in scalars)
+        self.first = np.empty(len(how.state["step"]), np.int64)
+        self.first[places[edges[::-1]]] = plan.position[edges[::-1]]
+        self.w = w = aligned(_SCALARS + (1 + len(self._arrays)) * plan.length, weights.dtype)
+        w[: plan.length + len(scalars)] = np.append(weights, [given[name] for name in scalars])
+        self._rows = w[plan.length + _SCALARS :].reshape(len(self._arrays), plan.length)
+        for row, name in zip(self._rows, self._arrays):
+            row[self.first] = given[name]
+        ties = np.column_stack([plan.position[edges], self.first[places[edges]]])
+        self.table = np.append(ties[ties[:, 0] != ties[:, 1]], plan.mirrors).tolist()
+        self.update = _Update(how.formula, how.options, scalars, self._arrays)
+        self.op = Op(
+            (_update, self.update), count=plan.length, depth=len(self.table), extra=plan.length
+        )
+
+    def after(self, data: Data) -> np.ndarray:
+        """The free weights after the data. The rest goes back to the state."""
+        how, starts = self._how, np.arange(0, data.count, self._how.batch)
+        longest = (
+            np.maximum.reduceat(data.extents()[:, 1], starts) if how.window else 1 + 0 * starts
+        )
+        how.state["updates"] += int((-(-longest // (how.window or 1))).sum())
+        how.state.update(
+            (n, row[self.first].astype(float)) for row, n in zip(self._rows, self._arrays)
+        )
+        return self.w[self.first].astype(float)
+
+
+def sweep(plan: Plan, weights: np.ndarray, data: Data, how: Learning) -> np.ndarray:
+    """Go through the data once, and return the free weights after it."""
+    wiring, step, batch, span = plan.wiring, how.state["step"], how.batch, how.window or 0
+    direct = batch == 1 and plan.blocked and not (wiring.ties or wiring.delays)
+    blocked = sum(op.count * op.depth for op, _ in plan.store.trained)
+    # An array of steps would take as much cache as the weights.
+    alike = direct and blocked == len(step) and 0 < step.min() == step.max()
+    memory = _Memory(plan, weights, wiring.free, how, step=step[0] if alike else step)
+    lanes = lanes_for(plan, batch, min(span or data.steps, data.steps))
+    linked, ops = plan.linked(lanes, how.cost, "weights"), [memory.op]
+    if direct:
+        fields = {"kernel": (_update_block, memory.update), "extra": plan.length}
+        ops = [memory.op._replace(count=0), *(op._replace(**fields) for op in linked.gradients)]
+    linked = linked.updating(ops, memory.table, batch, span, gradient=not direct)
+    width = len(wiring.delayed) + len(plan.layout.starts)
+    carried = np.zeros((data.count, width), weights.dtype) if span else None
+    job = Job(plan, linked, memory.w, data, final=carried)
+    for start, end in slices(4 * plan.work * data.steps, 0, data.count, batch):
+        job.run(weights[:0], start, end)
+    return memory.after(data)
+
+
+def in_real_time(
     plan: Plan,
     weights: np.ndarray,
     data: Data,
-    cost: str,
-    batch: int,
-    formula: Callable[..., Any],
-    options: tuple[Any, ...],
-    state: dict[str, Any],
+    how: Learning,
+    places: np.ndarray,
+    varied: tuple[int, ...],
+    start: Callable[[Data], np.ndarray],
 ) -> np.ndarray:
-    """Go through the data once, and return the free weights after it.
+    """As `sweep`, for the plan of a network joined to its increments, which has a code of its own.
 
-    After each batch the weights become `formula(*options, w, g, state)`, traced for each weight.
-    `state` has numbers and arrays with an entry per free weight, and is updated in place. It
-    must have `step` and `updates`, and gets `items`, the size of the batch.
+    `places` has each edge's free weight, or -1. `start` gives the variants' state for some items.
     """
-    direct = batch == 1 and plan.blocked and not (plan.wiring.ties or plan.wiring.delays)
-    given, step = dict(state), state["step"]
-    blocked = sum(op.count * op.depth for op, _ in plan.store.trained)
-    if direct and blocked == len(step) and 0 < step.min() == step.max():
-        given["step"] = step[0]  # an array of steps would take as much cache as the weights
-    scalars = tuple(name for name, value in given.items() if not np.ndim(value))
-    arrays = tuple(name for name in given if name not in scalars)
-    first = plan.position[plan.wiring.free_edges]
-    w = aligned(_SCALARS + (1 + len(arrays)) * plan.length, weights.dtype)
-    w[: plan.length + len(scalars)] = np.append(weights, [given[name] for name in scalars])
-    rows = w[plan.length + _SCALARS :].reshape(len(arrays), plan.length)
-    for row, name in zip(rows, arrays):
-        row[first] = state[name]
-
-    update = _Update(formula, options, scalars, arrays)
-    job = Job(plan, _linked(plan, data, cost, batch, update, direct), w, data)
-    for start, end in slices(4 * plan.work * data.steps, 0, data.count, batch):
-        job.run(w[:0], start, end)
-
-    state["updates"] += -(-data.count // batch)
-    state.update((name, row[first].astype(float)) for row, name in zip(rows, arrays))
-    return w[first].astype(float)
-
-
-def _linked(plan: Plan, data: Data, cost: str, batch: int, update: _Update, direct: bool) -> Linked:
-    wiring, linked = plan.wiring, plan.linked(lanes_for(plan, batch, data.steps), cost, "weights")
-    ties = [pair for pair in wiring.ties.items() if wiring.free[pair[0]] >= 0]
-    table = plan.position[np.array(ties, int).ravel()].tolist() + plan.mirrors.ravel().tolist()
-    whole = Op((_update, update), count=plan.length, depth=len(table), extra=plan.length)
-    if not direct:
-        return linked.updating([whole], table, batch, gradient=True)
-    blocks = [
-        op._replace(kernel=(_update_block, update), extra=plan.length) for op in linked.gradients
-    ]
-    return linked.updating([whole._replace(count=0), *blocks], table, batch, gradient=False)
+    memory = _Memory(plan, weights, places, how)
+    count, update = len(memory.first), Code([memory.op], memory.table)
+    ops, free = update.linked(jit.Target(plan.bits, 1)), np.append(count, memory.first)
+    fields = {"update_ops": ops.buffer_info()[0], "update_count": 1, "free": free.ctypes.data}
+    fields |= {"batch": how.batch, "span": how.window or 0, "weights": plan.length}
+    # This bounds the time of a call, and the memory for its states.
+    each = count * (plan.work * data.steps + 1000 * len(plan.wiring.delayed))
+    for first, end in slices(each, 0, data.count, how.batch):
+        lanes, state = padded(plan, start(data.select(np.arange(first, end))))
+        code = straight.code(real_time.code, plan, weights, lanes, varied, how.cost)
+        code = code.changed(update, ops, free, room=plan.length + state.shape[2], **fields)
+        job = Job(plan, code, memory.w, data, final=state.reshape(len(state), -1))
+        job.run(weights[:0], first, end)
+    return memory.after(data)

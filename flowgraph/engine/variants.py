@@ -7,19 +7,25 @@ computed once for all variants. The kernels take each variant as a sequence of i
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
 from flowgraph.engine import driver, straight
-from flowgraph.engine.equations import Signal, needed
+from flowgraph.engine.equations import needed
 from flowgraph.engine.execute import execute, repays
 from flowgraph.engine.job import Job, shares_for
-from flowgraph.engine.plan import Plan
+from flowgraph.engine.plan import Plan, aligned
+from flowgraph.engine.registers import Registers
 from flowgraph.engine.tile import Tile
-from flowgraph.simd import jit
+from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import Pointer, Value, Variable, first_lanes, loop
+
+Groups = Iterator[tuple[Value, list[Value]]]
+"""A traced loop. It yields the first of some variants, and their own outputs."""
 
 
 def variants(
@@ -52,11 +58,8 @@ def variants(
             final.reshape(count, items, -1).transpose(1, 2, 0),
         )
 
-    lanes = min(1 << (count - 1).bit_length(), plan.vector)
+    lanes, final = padded(plan, state)
     code = straight.code(_code, plan, weights, lanes, varied, shared)
-    # Whole vectors, so that one step's stores can be passed straight to the next one's loads.
-    final = np.zeros((items, width, -(-count // lanes) * lanes), state.dtype)
-    final[:, :, :count] = state
     same = np.empty((rows, shared), state.dtype)
     own = np.empty((rows, outputs - shared, count), state.dtype)
     run = replace(data, d=same, mask=None, state=None)
@@ -68,60 +71,79 @@ def variants(
     return same, own, final[:, :, :count]
 
 
-def _code(
-    plan: Plan, units: straight.Units, lanes: int, varied: tuple[int, ...], shared: int
-) -> straight.Code:
-    step = straight.Step(plan, units)
-    outputs = [step.frame[slot] for slot in plan.output_slots[1:].tolist()]
-    options = lanes, varied, outputs[:shared], outputs[shared:]
-    return straight.Code(jit.Target(plan.bits, 1), step, _drive, *options)
+def padded(plan: Plan, state: np.ndarray) -> tuple[int, np.ndarray]:
+    """The variants that run abreast, and the state with whole groups of so many."""
+    items, width, count = state.shape
+    lanes = min(1 << (count - 1).bit_length(), plan.vector)
+    whole = aligned(items * width * (count + -count % lanes), state.dtype).reshape(items, width, -1)
+    whole[:, :, :count] = state
+    return lanes, whole
 
 
-@jit.takes("F")
-def _drive(
-    t: jit.Target,
-    work: Pointer,
-    step: straight.Step,
-    lanes: int,
-    varied: tuple[int, ...],
-    same: list[Signal],
-    own: list[Signal],
-) -> Value:
-    """`observed` has the number of variants, `final` the state, and `d` gets the `same` outputs."""
-    h, a, first, end, steps = driver.arguments(work)
-    count, nan = a.observed[0], Variable(first < 0)
-    padded = (count + lanes - 1) // lanes * lanes
-    common = [k for k in range(len(step.past)) if k not in varied]
-    moving = [k for k in varied if step.state[k] is not step.past[k]]
-    results = needed([*step.state, *same, *own])
-    differing = {step.past[k] for k in varied}
-    for signal in results:
-        if not differing.isdisjoint(signal.operands):
-            differing.add(signal)
-    fixed = straight.fixed_part(t, h, a, results)
+class Abreast:
+    """Traces the steps of a sequence's variants, so many `lanes` at a time."""
 
-    for item in loop(end, 1, first):
-        rows = straight.Rows(tile := Tile(t, work, nan, a.spans, item, end, steps))
-        columns = [a.final + (item * len(step.past) + k) * padded for k in range(len(step.past))]
-        state = {k: Variable(columns[k].load(1)) for k in common}
-        for time in loop(tile.steps):
-            row = rows.at(time)
-            given = dict(zip(step.inputs, rows.read(a.x, row, len(step.inputs))))
+    def __init__(
+        self, plan: Plan, units: straight.Units, lanes: int, varied: tuple[int, ...], shared: int
+    ) -> None:
+        self.step = step = straight.Step(plan, units)
+        self.lanes, self._varied = lanes, varied
+        outputs = [step.frame[slot] for slot in plan.output_slots[1:].tolist()]
+        self._same, self._own = outputs[:shared], outputs[shared:]
+        self.results = needed([*step.state, *outputs])
+        self._differing = {step.past[k] for k in varied}
+        for signal in self.results:
+            if not self._differing.isdisjoint(signal.operands):
+                self._differing.add(signal)
+
+    def steps(
+        self, rows: straight.Rows, a: driver.Arrays, fixed: Registers, item: Value, count: Value
+    ) -> Iterator[tuple[Value, list[Value], Groups]]:
+        """Yields the time, the shared outputs, and the loop over the groups of variants."""
+        step, lanes = self.step, self.lanes
+        size, width = (count + lanes - 1) // lanes * lanes, len(step.past)
+        columns = [a.final + (item * width + k) * size for k in range(width)]
+        state = {k: Variable(columns[k].load(1)) for k in range(width) if k not in self._varied}
+        for time in loop(rows.tile.steps):
+            given = dict(zip(step.inputs, rows.read(a.x, rows.at(time), len(step.inputs))))
             given |= {step.past[k]: value.value for k, value in state.items()}
-            once = fixed.given(given | {step.impulse: work.zeros(1)})
-            once.compute(signal for signal in results if signal not in differing)
-            rows.write(a.d, row, once.compute(same), rows.alive(time))
-            for lane in loop(count, lanes):
-                each = once.given({step.past[k]: (columns[k] + lane).load(lanes) for k in varied})
-                for k, value in zip(moving, each.compute((step.state[k] for k in moving), lanes)):
-                    (columns[k] + lane).store(value)
-                for k, value in enumerate(each.compute(own, lanes)):
-                    place = a.out + ((row[0] * len(own) + k) * count + lane)
-                    place.write(value, first_lanes(count - lane, lanes))
-            for k, value in zip(common, once.compute(step.state[k] for k in common)):
+            once = fixed.given(given | {step.impulse: a.x.zeros(1)})
+            once.compute(signal for signal in self.results if signal not in self._differing)
+            yield time, once.compute(self._same), self._groups(once, columns, count)
+            for k, value in zip(state, once.compute(step.state[k] for k in state)):
                 state[k].value = value
         for lane in loop(count, lanes):
             for k, variable in state.items():
-                (columns[k] + lane).store(variable.value[0].splat(lanes))
+                (columns[k] + lane).store(variable.value.repeated(lanes))
         rows.check()
-    return nan.value.where(math.nan, work.zeros(1).to_float(64)[0])
+
+    def _groups(self, once: Registers, columns: list[Pointer], count: Value) -> Groups:
+        step, lanes = self.step, self.lanes
+        moving = [k for k in self._varied if step.state[k] is not step.past[k]]
+        for lane in loop(count, lanes):
+            each = once.given({step.past[k]: (columns[k] + lane).load(lanes) for k in self._varied})
+            for k, value in zip(moving, each.compute((step.state[k] for k in moving), lanes)):
+                (columns[k] + lane).store(value)
+            yield lane, each.compute(self._own, lanes)
+
+
+def _code(plan: Plan, *options: Any) -> straight.Code:
+    abreast = Abreast(plan, *options)
+    return straight.Code(jit.Target(plan.bits, 1), abreast.step, _drive, abreast)
+
+
+@jit.takes("F")
+def _drive(t: jit.Target, work: Pointer, step: straight.Step, abreast: Abreast) -> Value:
+    """`observed` has the number of variants, `final` the state, and `d` gets the shared outputs."""
+    h, a, first, end, steps = driver.arguments(work)
+    count, nan = a.observed[0], Variable(first < 0)
+    fixed = straight.fixed_part(t, h, a, abreast.results)
+    for item in loop(end, 1, first):
+        rows = straight.Rows(Tile(t, work, nan, a.spans, item, end, steps))
+        for time, same, groups in abreast.steps(rows, a, fixed, item, count):
+            rows.write(a.d, rows.at(time), same, rows.alive(time))
+            for lane, own in groups:
+                for k, value in enumerate(own):
+                    place = a.out + ((rows.at(time)[0] * len(own) + k) * count + lane)
+                    place.write(value, first_lanes(count - lane, abreast.lanes))
+    return nan.value.where(math.nan, trace.real(0.0))

@@ -14,6 +14,7 @@ import numpy as np
 
 from flowgraph.data.arrays import Data
 from flowgraph.derivatives.forward_mode import RealTime
+from flowgraph.derivatives.sensitivities import Increments
 from flowgraph.errors import ConvergenceError, NumericalError
 from flowgraph.penalties import Curvature, Penalty
 from flowgraph.running.patterns import Local, resume, windows
@@ -83,8 +84,10 @@ def in_parts(rule: Stepper, problem: Problem, weights: np.ndarray, state: Any) -
     kinds += [_built_in(penalty, "slope", "combine", "correct")] if penalty else []
     try:
         with _lent(state, problem, data.count):
-            if all(kinds) and isinstance(problem.cost, str) and problem.window is None:
-                return _compiled(kinds, rule, problem, weights, data, batch, state)
+            if all(kinds) and isinstance(problem.cost, str):
+                after = _compiled(kinds, rule, problem, weights, data, batch, state)
+                if after is not None:
+                    return after
             for part in data.batches(batch):
                 weights = _by_windows(rule, problem, weights, part.compact(), state)
             return weights
@@ -126,8 +129,9 @@ def _compiled(
     data: Data,
     batch: int,
     state: Any,
-) -> np.ndarray:
-    from flowgraph.engine.updates import sweep
+) -> np.ndarray | None:
+    """The epoch outside Python. None for real-time learning that would not repay its code."""
+    from flowgraph.engine.updates import Learning, sweep
 
     values = {
         f"{role} {name}": value
@@ -142,11 +146,19 @@ def _compiled(
         if isinstance(value, Real) or getattr(value, "shape", None) == weights.shape
     ]
     values |= {name: getattr(state, name) for name in names}
-    plan, array = problem.at(weights).ready(problem.cost, changing=True)
-    options = (*kinds, None)[:2]
-    weights = sweep(plan, array, data, str(problem.cost), batch, _traced, options, values)
+    snapshot, options = problem.at(weights), (*kinds, None)[:2]
+    how = Learning(str(problem.cost), batch, problem.window, _traced, options, values)
+    try:
+        if problem.rtrl:
+            after = Increments(snapshot, problem.cost).learn(data, how)
+        else:
+            after = sweep(*snapshot.ready(problem.cost, changing=True), data, how)
+    except ValueError:
+        if problem.window is None:
+            raise
+        return np.full_like(weights, math.nan)  # the state between windows has overflowed
     vars(state).update((name, values[name]) for name in names)
-    return weights
+    return after
 
 
 def _traced(rule: type, penalty: Any, w: Any, g: Any, state: SimpleNamespace) -> Any:
