@@ -183,7 +183,7 @@ def features():
 def fresh_train(net, x, d, **options):
     start = net.weights
     fg.train(net, x, d, epochs=10, progress=False, **options)
-    net.weights, net.graph["trained"] = start, False
+    net.weights = start
 
 
 if __name__ == "__main__":

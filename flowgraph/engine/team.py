@@ -20,6 +20,7 @@ from flowgraph.simd import jit
 from flowgraph.simd.trace import Pointer, Value, Variable, call, integer, loop, repeat, when
 
 PART = 1 << 13  # gains; a part takes some microseconds, beside a tenth of one to hand it over
+_PATIENCE = 1 << 15  # looks at a helper's last part; on a busy machine, giving way takes far longer
 _ROWS = 16  # parts end on whole vectors, since a kernel may write back what follows its rows
 
 # The process has one board, with the operation that is being shared. A caller that finds it in
@@ -114,8 +115,11 @@ def shared(c: Call) -> None:
         for _ in repeat(lambda: (board + _LEFT).add(-1) > 0):
             _run_part(c.record, own.value, *c.arguments)
             own.value += 1
+        looks = Variable(0)
         for _ in repeat(lambda: (board + _DONE).add(0) + own.value < c.op.count):
-            call(c.op.weight)
+            looks.value += 1
+            with when(looks.value > _PATIENCE):
+                call(c.op.weight)
         (board + _BUSY).exchange(0)
     for part in loop(free.where(integer(0), c.op.count)):
         _run_part(c.record, part, *c.arguments)
