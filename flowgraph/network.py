@@ -278,7 +278,8 @@ class Network(Builder):
         """Draw every free weight anew, uniformly within ±scale/√fan-in and its bounds."""
         check("seed", seed, WHOLE)
         check("scale", scale, "0 <= x")
-        self.weights = weights.random_weights(read(self)[0], seed, scale)
+        wiring, gains = read(self)
+        self.weights = weights.random_weights(wiring, seed, scale, gains)
 
     # Tables
 

@@ -169,3 +169,37 @@ def softplus(s):
 def test_a_nonlinearity_that_calls_a_helper_is_compiled():
     assert fg.Nonlinearity("mish", lambda s: s * math.tanh(softplus(s)), softplus).compiled
     assert not fg.Nonlinearity("text", softplus, lambda s: float(str(float(s)))).compiled
+
+
+@pytest.mark.parametrize("tie", [None, "k"])
+@pytest.mark.parametrize("ends", [(range(9), 9), (0, range(1, 10))])
+def test_randomize_allows_for_factors_as_from_edges_does(ends, tie):
+    source, target = (np.broadcast_to(end, 9).tolist() for end in ends)
+    links = {"source": source, "target": target, "factor": 100.0, "tie": tie}
+    net = fg.from_edges(links, sorted({*source}), [9])
+    net.randomize(3)
+    limit = 1 / math.sqrt(1 + 100**2 * target.count(9))
+    assert limit / 50 < abs(net.to_edges()["weight"]).max() <= limit
+
+
+def test_labelled_weights_are_not_taken_by_position():
+    pd = pytest.importorskip("pandas")
+    net = from_function(lambda x, a=1.0, b=1.0: (a * x, b * x))
+    net.weights = pd.Series({"a": 3.0, "b": 5.0})
+    with pytest.raises(ValueError, match="labelled 'b' is at the place of a"):
+        net.weights = pd.Series({"b": 5.0, "a": 3.0})
+
+
+def test_a_model_of_rates_keeps_its_time_step_as_a_system():
+    system = fg.analysis.state_space(from_function(lambda u, q=State(): {"q": u - q}, dt=0.1))
+    assert system.dt == 0.1 and system.A.item() == pytest.approx(math.exp(-0.1))
+
+
+def test_an_overflow_stays_in_its_own_node_of_an_onnx_model():
+    runtime = pytest.importorskip("onnxruntime")
+    from flowgraph.interop.onnx import export
+
+    model = export(from_function(lambda a, b: (np.tanh(1 - np.exp(a)), np.tanh(1 - np.exp(b)))))
+    x = np.float32([[100, 0]])
+    (y,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    assert_allclose(y, [[-1, 0]], atol=1e-6)

@@ -17,8 +17,8 @@ def state_space(net: Network) -> Any:
     """A linear network as a `scipy.signal.dlti`: s[t+1] = A·s[t] + B·x[t], o[t] = C·s[t] + D·x[t].
 
     The state is that of `forward`, with a number for each node that is delayed. The sample time
-    is the network's, from `filters.from_system` or `continuous_time`, and otherwise True, which is
-    scipy's sign for none. For python-control, write `control.ss(s.A, s.B, s.C, s.D, s.dt)`.
+    is the network's, if it was made with one, and otherwise True, which is scipy's sign for none.
+    For python-control, write `control.ss(s.A, s.B, s.C, s.D, s.dt)`.
 
     Examples
     --------
@@ -38,7 +38,7 @@ def state_space(net: Network) -> Any:
             "numbers: use transfer, which stays sparse"
         )
     (step,) = one_step(single(equations), range(len(wiring.sources)))
-    times = {dt for _, dt in net.nodes.data("dt") if dt is not None}
+    times = {net.graph.get("dt"), *(dt for _, dt in net.nodes.data("dt"))} - {None}
     if len(times) > 1:
         raise NetworkError(f"the network's nodes have the sample times {sorted(times)}: use one")
     top, bottom = step[:order], step[order:]

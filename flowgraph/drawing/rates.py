@@ -10,6 +10,7 @@ from typing import Any
 import networkx as nx
 
 from flowgraph.branches import Node
+from flowgraph.graph.helpers import role
 from flowgraph.network import Network
 
 FIRST_SHARE = 1 / 6
@@ -27,7 +28,7 @@ def as_rates(net: Network) -> Network:
         return net
     ends = {(state, "next") for state in states}
     at_once = nx.DiGraph([(u, v) for u, v, branch in net.branches() if "delay" not in branch])
-    stages = [node for node in own if _is(node, "stage") and node in at_once]
+    stages = [node for node in own if role(node) == "stage" and node in at_once]
     later = {node for layer in nx.bfs_layers(at_once, stages) for node in layer} - ends
     if later.intersection(net.outputs):
         return net
@@ -41,10 +42,6 @@ def as_rates(net: Network) -> Network:
     firsts = [(state, "rate", 1) for state in states]
     names = {first: first[:2] for first in firsts if rates.has_edge(first, first[0])}
     return nx.relabel_nodes(rates, names)
-
-
-def _is(node: Node, role: str) -> bool:
-    return type(node) is tuple and len(node) == 3 and node[1] == role
 
 
 def _integrate(net: Network, state: Node, step: float) -> None:

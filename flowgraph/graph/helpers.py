@@ -18,3 +18,8 @@ def owner(node: Node, nodes: Container[Node]) -> Node:
         if (name := name[0]) in nodes:
             node = name
     return node
+
+
+def role(node: Node) -> Node:
+    """The role of a numbered helper, such as "delay" for `("h", "delay", 2)`, or else None."""
+    return node[1] if type(node) is tuple and len(node) == 3 else None

@@ -13,7 +13,7 @@ from flowgraph import branches
 from flowgraph.branches import Edge, Node
 from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.graph import insides, links
-from flowgraph.graph.helpers import owner
+from flowgraph.graph.helpers import owner, role
 
 
 class Ties(dict[Hashable, list[Edge]]):
@@ -171,8 +171,7 @@ def _of_unit(net: nx.DiGraph, unit: Node) -> Iterator[Edge]:
     for v in nodes:
         for u in before[v]:
             yield u, v
-            role = u[1] if type(u) is tuple and len(u) == 3 else None
-            if u not in seen and (role in ("times", "copy") or owner(u, {unit}) == unit):
+            if u not in seen and (role(u) in ("times", "copy") or owner(u, {unit}) == unit):
                 seen.add(u)
                 nodes.append(u)
 

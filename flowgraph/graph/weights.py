@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowgraph.branches import OPEN, interval, refuse_outside
+from flowgraph.graph.helpers import role
 from flowgraph.graph.links import label
 from flowgraph.graph.wiring import Gains, Wiring
 
@@ -23,6 +24,13 @@ def checked_vector(values: ArrayLike, wiring: Wiring) -> np.ndarray:
     vector, count = np.asarray(values, float), len(wiring.free_edges)
     if vector.shape != (count,):
         raise ValueError(f"the network has {count} free weights, but got shape {vector.shape}")
+    labels = list(values.keys()) if hasattr(values, "keys") else []
+    for place, name in enumerate(labels):
+        if isinstance(name, str) and wiring.parameters.get(name, place) != place:
+            raise ValueError(
+                f"the value labelled {name!r} is at the place of {label(wiring, place)}: use "
+                "parameters.update to go by name, or pass an array to go by position"
+            )
     if np.count_nonzero(np.isfinite(vector)) < count:
         place = np.argmin(np.isfinite(vector))
         raise ValueError(f"weight {place} is {vector[place]}: weights must be finite")
@@ -54,10 +62,27 @@ def scaled(drawn: np.ndarray, fan_in: Any, bounds: Any, scale: float = 1.0) -> n
     return np.clip((low + high) / 2 + (high - low) / 2 * drawn, low, high)
 
 
-def random_weights(wiring: Wiring, seed: Any, scale: float = 1.0) -> np.ndarray:
+def random_weights(
+    wiring: Wiring, seed: Any, scale: float = 1.0, gains: Gains | None = None
+) -> np.ndarray:
+    """With `gains`, a table's link counts in the fan-in with the square of its factor."""
     targets = np.array(wiring.targets, int)
-    fan_in = np.bincount(targets)[targets[wiring.free_edges]]
-    return scaled(draws(seed, len(fan_in)), fan_in, wiring.bounds, scale)
+    fan_in = np.bincount(targets) if gains is None else _fan_in(wiring, gains)
+    ends = fan_in[targets[wiring.free_edges]]
+    return scaled(draws(seed, len(ends)), ends, wiring.bounds, scale)
+
+
+def _fan_in(wiring: Wiring, gains: Gains) -> np.ndarray:
+    """For each node. One that holds a weight for links with factors has that of their sum."""
+    roles = np.array([str(role(node)) for node in wiring.nodes])
+    sources, targets = wiring.ends
+    early, late = roles[sources] == "times", roles[targets] == "total"
+    squares = np.where(early | late, gains.constant**2, 1.0)
+    totals = np.bincount(targets, squares, len(roles))
+    squares = np.where(roles[sources] == "total", totals[sources], squares)
+    fan_in = np.bincount(targets, squares, len(roles)).astype(float)
+    fan_in[sources[early]] = fan_in[targets[early]]
+    return np.where(fan_in > 0, fan_in, 1.0)
 
 
 class Drawn:

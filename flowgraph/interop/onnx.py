@@ -231,7 +231,8 @@ def _step(snapshot: Snapshot, graph: _Graph, x: str, state: str) -> _Signals:
     for (node,) in components(wiring.before):
         depth[node] = 1 + max((depth[u] for u in wiring.before[node]), default=0)
     # A zero that stands for an absent link would spread a NaN or an infinity to other nodes.
-    partial = any(not np.isfinite(f([-2, 0, 0.5, 2])).all() for f in {*wiring.functions.values()})
+    probes = [-1e3, -2, 0, 0.5, 2, 1e3]
+    partial = any(not np.isfinite(f(probes)).all() for f in {*wiring.functions.values()})
     for _, level in sorted(_grouped(sorted(depth), depth.__getitem__).items()):
         _nonlinear_terms(signals, wiring, level)
         _sums(signals, {node: _row(signals, wiring, gains, node) for node in level}, x, not partial)
