@@ -11,6 +11,7 @@ import re
 
 import numpy as np
 from numpy import arctan, cos, exp, pi, sin
+from scipy.optimize import curve_fit
 
 import _options
 import flowgraph as fg
@@ -58,13 +59,10 @@ def network(name, start):
 
 def problems(folder):
     """Each problem's name, x and y, and then its two starts, values and deviations as rows."""
-    if folder is None:  # made up, and fitted by scipy
-        yield (
-            "BoxBOD",
-            [1, 2, 4, 8],
-            [1.4, 2.5, 3.6, 4.7],
-            [[1, 1], [9, 0.1], [5.0, 0.33], [0.1, 0.01]],
-        )
+    if folder is None:  # made up, with scipy's answer
+        x, y = np.array([1.0, 2, 4, 8]), [1.4, 2.5, 3.6, 4.7]
+        values, matrix = curve_fit(lambda x, *b: MODELS["BoxBOD"](x, b), x, y, [5, 0.3])
+        yield "BoxBOD", x, y, [[1, 1], [9, 0.1], values, np.sqrt(matrix.diagonal())]
     for name in MODELS if folder else ():
         if (path := folder / f"{name}.dat").exists():
             lines = path.read_text().splitlines()

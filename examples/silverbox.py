@@ -15,36 +15,16 @@ import flowgraph as fg
 TRAINING, TEST = slice(40_650, 105_712), slice(105_712, 127_400)
 SCALE = 10  # brings volts to the order of 1
 KNOWN = 50  # test samples that may set the state
-PIECE, WASHOUT = 1250, 250  # a piece starts from rest, so its first steps are not scored
-
-
-def narx(seed, closed):
-    return fg.recurrent.narx(1, 4, 1, 6, 6, shortcuts=True, closed=closed, seed=seed)
-
-
-def pieces(signal):
-    """Overlapping sequences, which the engine runs side by side."""
-    return np.lib.stride_tricks.sliding_window_view(signal, PIECE)[:: PIECE - WASHOUT, :, None]
 
 
 def fit(u, y, seed, epochs):
-    """Learn to predict one step ahead, then close the loop and learn to run freely."""
-    u, y, optimizer = pieces(u), pieces(y), fg.optimizers.LevenbergMarquardt()
-    mask = np.ones_like(y)
-    mask[:, :WASHOUT] = 0
-    one_step, net = narx(seed, closed=False), narx(seed, closed=True)
-    x = np.dstack([u, y])
-    fg.train(one_step, x[::4], y[::4], mask=mask[::4], optimizer=optimizer, epochs=4 * epochs)
-    net.weights = one_step.weights
-    fg.train(net, u, y, mask=mask, optimizer=optimizer, epochs=epochs)
+    """Learn to predict one step ahead on a quarter of the record, and then to run freely on all."""
+    net = fg.recurrent.narx(1, 4, 1, 6, 6, shortcuts=True, seed=seed)
+    optimizer, quarter = fg.optimizers.LevenbergMarquardt(), len(u) // 4
+    fg.train(net, u[:quarter], y[:quarter], horizon=1, optimizer=optimizer, epochs=4 * epochs)
+    state = fg.fitting.state_after(net, u[:KNOWN], y[:KNOWN])
+    fg.train(net, u[KNOWN:], y[KNOWN:], state=state, optimizer=optimizer, epochs=epochs)
     return net
-
-
-def free_run(net, u, first_outputs):
-    """Fill the delay lines with the first measurements, and run on from there on u alone."""
-    known = len(first_outputs)
-    state = fg.forward(narx(0, closed=False), np.column_stack([u[:known], first_outputs])).state
-    return fg.forward(net, u[known:], state=state).outputs[:, 0]
 
 
 def stand_in():
@@ -52,7 +32,7 @@ def stand_in():
     u, y = np.random.default_rng(0).normal(0, 0.02, 2000), np.zeros(2000)
     for t in range(2, 2000):
         y[t] = 1.46 * y[t - 1] - 0.93 * y[t - 2] - 1.5 * y[t - 1] ** 3 + 0.4 * u[t - 1]
-    return np.split(np.column_stack([u, y]), [PIECE])
+    return np.split(np.column_stack([u, y]), [1250])
 
 
 def main():
@@ -64,9 +44,9 @@ def main():
         training, test = record[TRAINING], record[TEST]
 
     errors, (u, y) = [], SCALE * test.T
-    for seed in range(1 if options.quick else 5):
+    for seed in range(1 if options.quick else 3):
         net = fit(*(SCALE * training.T), seed, epochs=5 if options.quick else 15)
-        misses = (free_run(net, u, y[:KNOWN]) - y[KNOWN:]) * 1000 / SCALE
+        misses = (fg.forecast(net, u, y[:KNOWN])[:, 0] - y[KNOWN:]) * 1000 / SCALE
         errors.append(np.sqrt(np.mean(misses**2)))
         print(f"seed {seed}: test RMSE {errors[-1]:.3f} mV", flush=True)
     print(f"median free-run test RMSE: {np.median(errors):.3f} mV, with {len(net.weights)} weights")

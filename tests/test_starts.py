@@ -79,7 +79,8 @@ def test_a_fit_of_starts_resumes_and_validates():
     first = pickle.loads(pickle.dumps(fg.train(net, U, D, state="fit", epochs=2)))
     assert fg.train(net, U, D, state="fit", resume=first).converged
     assert_allclose(net.parameters["c"], joint_fit()[0][0], 1e-5)
-    assert fg.train(net, U, D, state="fit", validation=held, restarts=2).validation[0] < 0.02
+    history = fg.train(net, U, D, state="fit", validation=held, restarts=2)
+    assert history.validation[history.kept] < 0.02
 
 
 @pytest.mark.parametrize("optimizer", [None, fg.optimizers.LBFGS()])
