@@ -10,6 +10,7 @@ from flowgraph.support.indexing import order, ranges, runs
 
 SMALLEST_BLOCK = 12  # gains
 _LEAST_SHARE = 0.02  # of the gains; blocks with fewer would only break up the sparse runs
+_FEWEST_SAMPLED = 1 << 19  # gains
 _MOST_SPLINTERS = 3  # rows that share no more runs than this take the short ones as blocks too
 
 
@@ -30,6 +31,10 @@ def find_blocks(row: np.ndarray, column: np.ndarray, joined: np.ndarray) -> Bloc
     """
     if len(row) < SMALLEST_BLOCK:
         return None
+    if len(row) > _FEWEST_SAMPLED:  # most such networks have none, which a sample shows
+        sample = ranges(np.arange(64) * (len(row) // 64), np.full(64, len(row) // 1024))
+        if find_blocks(row[sample], column[sample], joined) is None:
+            return None
     span = int(column.max()) + 2
     key, lengths = row * span + column, np.bincount(row, minlength=len(joined))
     beside = key[1:] - key[:-1] == 1
