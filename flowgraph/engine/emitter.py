@@ -78,14 +78,18 @@ class Emitter:
     def emit(self, gains: Gains, terms: Terms, part: int = 0) -> None:
         """Only operations of the same `part` may be fused."""
         if len(gains.edge):
-            row = self._row[gains.target]
-            by_row = order(row * self._circuit.size + gains.origin)
-            left = self._dense(row[by_row], gains.origin[by_row], gains.edge[by_row])
+            left = self._dense(*self._by_row(gains))
             if len(left[0]):
                 self._sparse(*left)
         if len(terms.rule):
             self._elementwise(terms)
         self._list(part)
+
+    def _by_row(self, gains: Gains) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, origin and edge of each gain, sorted by the first two."""
+        row = self._row[gains.target]
+        by_row = order(row * self._circuit.size + gains.origin)
+        return row[by_row], gains.origin[by_row], gains.edge[by_row]
 
     def _number(self, kernels: list[Any]) -> int:
         self._kernels += kernels
@@ -99,7 +103,7 @@ class Emitter:
         """Emit the blocks among these gains, and return the rest."""
         store, place = self._store, self._place
         if self._places and np.bincount(self._rows.turn[row]).max() >= _SMALLEST_SEARCHED:
-            (able,), column = (origin > IMPULSE).nonzero(), origin
+            able, column = (origin > IMPULSE).nonzero()[0], origin
         elif (
             store.blocks and not self._places
         ):  # a block must lie within one that has its positions

@@ -22,7 +22,7 @@ from flowgraph.engine.specimen import Specimens
 from flowgraph.engine.store import Store
 from flowgraph.graph.wiring import Wiring, uncollected
 from flowgraph.simd import jit
-from flowgraph.support.indexing import integers, marked, order
+from flowgraph.support.indexing import integers, marked, order, runs
 
 _WINDOW_BYTES = 1 << 17
 _MOST_ROOM = 1 << 14  # slots; a wide tile would push more out of the cache
@@ -175,7 +175,9 @@ class Linked:
             weights=plan.length,
             ports=self._list([*forward.ports, *layout.given.values()]),
             biases=self._list([layout.slot[node] for node in plan.wiring.biases]),
-            state=self._list([*map(layout.slot.__getitem__, plan.wiring.delayed), *layout.starts]),
+            state=self._list(
+                [*layout.slot[integers(plan.wiring.delayed)].tolist(), *layout.starts]
+            ),
             delayed=len(plan.wiring.delayed),
             rest=self._hold(array("d", [plan.wiring.rest.get(n, 0) for n in layout.found.starts])),
             address=layout.address,
@@ -205,7 +207,7 @@ class Linked:
                 targets=self._list(range(layout.size, layout.size + count)),
                 gradient_ops=self._link(rule),
                 gradient_count=len(rule),
-                free=self._hold(array("q", _runs(position[edges], places).tobytes())),
+                free=self._hold(_runs(position[edges], places)),
             )
         self.header, self.record = header, self._hold(array("q", header))
         self.drive = jit.address(driver.drive, target, cost is not None)
@@ -227,10 +229,10 @@ class Linked:
         other.record = other._hold(array("q", other.header))
         return other
 
-    def _hold(self, numbers: array[Any]) -> int:
+    def _hold(self, numbers: array[Any] | np.ndarray) -> int:
         """Keep an array alive, and return its address."""
         self._arrays.append(numbers)
-        return numbers.buffer_info()[0]
+        return numbers.buffer_info()[0] if isinstance(numbers, array) else numbers.ctypes.data
 
     def _list(self, numbers: Sequence[int]) -> int:
         return self._hold(array("q", [len(numbers), *numbers]))
@@ -243,8 +245,10 @@ class Linked:
 
 def _runs(sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The list with each run in which both count up: first source, first target and length."""
-    fresh = np.ones(len(sources) + 1, bool)
-    fresh[1:-1] = (sources[1:] - sources[:-1] != 1) | (targets[1:] - targets[:-1] != 1)
-    cuts = np.flatnonzero(fresh)
-    runs = np.column_stack([sources[cuts[:-1]], targets[cuts[:-1]], np.diff(cuts)])
-    return np.append(np.int64(runs.size), runs)
+    if not len(sources):
+        return integers([0])
+    starts, lengths = runs((sources[1:] - sources[:-1] == 1) & (targets[1:] - targets[:-1] == 1))
+    listed = np.empty(1 + 3 * len(starts), np.int64)
+    listed[0], listed[3::3] = 3 * len(starts), lengths
+    listed[1::3], listed[2::3] = sources[starts], targets[starts]
+    return listed

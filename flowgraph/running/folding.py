@@ -47,7 +47,7 @@ class Folding:
         others = np.flatnonzero(~(sums[sources] | sums[targets]))
         links = np.flatnonzero(sums[targets])
         # In the order that the way back reads them, so that their gradient is copied in runs.
-        links = links[np.argsort(sources[links] * len(sums) + targets[leaving[targets[links]]])]
+        links = links[order(sources[links] * len(sums) + targets[leaving[targets[links]]])]
         self._others, self._links, self._strengths = others, links, leaving[targets[links]]
         self.node = np.cumsum(~sums) - 1
         self._edge = edge = np.full(len(sources), -1)
@@ -60,10 +60,13 @@ class Folding:
             return dict(zip(edge[integers(by_edge)].tolist(), by_edge.values()))
 
         frozen = edge[integers(whole.frozen)]
+        later = np.append(others, self._strengths)
+        ends = self.node[np.array((sources[np.append(others, links)], targets[later]))]
+        rows: Any = [*map(memoryview, ends)]  # which read like lists, in a fifth of the memory
         self.wiring = Wiring(
             [whole.nodes[node] for node in np.flatnonzero(~sums).tolist()],
-            self.node[sources[np.append(others, links)]].tolist(),
-            self.node[targets[np.append(others, self._strengths)]].tolist(),
+            rows[0],
+            rows[1],
             nodes(whole.inputs),
             nodes(whole.outputs),
             set(nodes(whole.biases)),
@@ -74,7 +77,8 @@ class Folding:
             edges(whole.varying),
             set(frozen[frozen >= 0].tolist()),
         )
-        self._places = whole.free[np.append(others, self._strengths)[self.wiring.free_edges]]
+        self.wiring.ends = ends
+        self._places = whole.free[later[self.wiring.free_edges]]
         self._count, self._order = len(whole.free_edges), order(self._places).astype(np.int32)
         self._starts = np.append(0, np.bincount(self._places, minlength=self._count).cumsum())
         self._starts = self._starts.astype(np.int32)
