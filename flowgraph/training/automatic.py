@@ -15,7 +15,8 @@ from flowgraph.stopping import SlowProgress
 from flowgraph.support.ranges import check
 from flowgraph.training import long_records, searches
 from flowgraph.training.baseline import FITTED, unexplained
-from flowgraph.training.course import CRAWLING, STEPS, Course, slow
+from flowgraph.training.course import CRAWLING, STEPS, TRIAL, Course, slow
+from flowgraph.training.decay import can_overfit, choose_decay
 from flowgraph.training.marquardt import LevenbergMarquardt
 from flowgraph.training.minimum import examine, has_matrix
 from flowgraph.training.objective import Objective
@@ -29,6 +30,8 @@ _MARQUARDT = LevenbergMarquardt(scaled=True)
 _UNDAMPED = LevenbergMarquardt(1e-30, scaled=True)  # for a cost that is its own model
 _AFFORDABLE = 10**10  # multiplications in Gauss-Newton matrices: a second or two
 _PAYING = SlowProgress(0.5, 10)  # what a finish must gain once it has spent those
+_RIVAL = 50 * STEPS  # in which another method can follow a long valley to its end
+_FIRST_STEP = 1e-3  # per pattern: small, since the rule that takes it adapts it
 _ADAM = Adam(3e-3)  # a step that suits weights for normalised data, at any size of batch
 
 
@@ -37,9 +40,8 @@ class Automatic(Optimizer):
     """The default: it lowers the cost that was given, and helps only the weights of ordinary units.
 
     A weight is anonymous if it has no name and belongs to a unit, as `add_unit` and `connect` make
-    them. Only those get a fresh start, if they do not fit yet, and decay, if there are more of
-    them than a tenth of the targets and it helps on held-out patterns. `History.choices` says what
-    was done.
+    them. Only those get a fresh start, if they do not fit yet, and decay, if there are enough
+    of them to fit noise. `History.choices` says what was done.
 
     Parameters
     ----------
@@ -102,14 +104,16 @@ class Automatic(Optimizer):
         if objective.looped is not None:
             choices["loops"] = "held back"
         # On other data or another wiring, what an earlier call decided stands.
-        if fresh := memory.here.setdefault("fresh", self._searches and "decay" not in memory):
-            weights = _started(course, objective, weights, True)
-        if problem.penalty is not None:
-            decay = 0.0
-        elif self.decay is None and fresh:
-            decay, weights = searches.choose_decay(course, objective, weights, method)
-        else:
-            decay = memory.get("decay", 0.0) if self.decay is None else self.decay
+        fresh = memory.here.setdefault("fresh", self._searches and "decay" not in memory)
+        weights, tried = _started(course, objective, weights, True) if fresh else (weights, weights)
+        decay = memory.get("decay", 0.0) if self.decay is None else self.decay
+        decay = decay if problem.penalty is None else 0.0
+        ours = fresh and self.decay is None and problem.penalty is None
+        if ours and can_overfit(objective, course.origin):
+            # Not from `tried`, which has seen the patterns that are to judge.
+            decay, weights = choose_decay(course, objective, weights, method)
+        elif objective.anonymous.all():
+            weights = tried
         memory["decay"] = choices["decay"] = float(decay)
         objective = objective.with_decay(decay)
         if fresh and isinstance(method, LBFGS):
@@ -137,11 +141,11 @@ def _method(problem: Problem) -> Optimizer:
 
 def _started(
     course: Course, objective: Objective, weights: np.ndarray, thorough: bool
-) -> np.ndarray:
-    name, weights = searches.choose_start(course, objective, weights, thorough)
+) -> tuple[np.ndarray, np.ndarray]:
+    name, weights, tried = searches.choose_start(course, objective, weights, thorough)
     if name != searches.GIVEN:
         objective.problem.choices["start"] = name
-    return weights
+    return weights, tried
 
 
 def _by_marquardt(
@@ -157,8 +161,8 @@ def _by_marquardt(
         if (verdict := examine(objective.problem, point)).converged:
             return point, verdict
     for rival in LevenbergMarquardt(), LBFGS():
-        other = course.trial(objective, weights, 50 * STEPS, rival)
-        other = course.trial(objective, other.weights, 50 * STEPS, _MARQUARDT)
+        other = course.trial(objective, weights, _RIVAL, rival)
+        other = course.trial(objective, other.weights, _RIVAL, _MARQUARDT)
         if other.cost < point.cost:
             point = other
             objective.problem.choices["method"] = f"{rival.kind}, then LevenbergMarquardt"
@@ -181,7 +185,7 @@ def _by_gradients(
     free = _AFFORDABLE / problem.matrix_work
     if ordinary and problem.penalty is None:
         # Units that nothing holds back may have their minimum far out, where they fit only noise.
-        probe, free = course.trial(objective, point.weights, 2 * STEPS, _MARQUARDT, False), 0
+        probe, free = course.trial(objective, point.weights, TRIAL, _MARQUARDT, False), 0
         if not (probe.cost < point.cost / 2 or objective.verdict(probe).converged):
             return point, objective.verdict(point)
         point = probe
@@ -200,9 +204,12 @@ def _to_exact_zeros(problem: Problem, unnamed: np.ndarray, start: Point, report:
     weights = course.origin
     if unnamed.any() and unexplained(smooth, weights) >= FITTED:
         objective = Objective.of(smooth, unnamed, False)
-        weights = _started(course, objective, weights, False)
-        weights = course.trial(objective, weights, 5 * STEPS).weights
-    rule, first = Robust(AdaptiveSteps(1e-3 / problem.patterns.rows)), problem.evaluate(weights)
+        weights = _started(course, objective, weights, False)[0]
+        weights = course.trial(objective, weights, TRIAL).weights
+    rule, first = (
+        Robust(AdaptiveSteps(_FIRST_STEP / problem.patterns.rows)),
+        problem.evaluate(weights),
+    )
     until(rule, problem.part("zeros"), first, SlowProgress().stalled, course.lead)
 
 
@@ -212,7 +219,7 @@ def _in_parts(problem: Problem, unnamed: np.ndarray, start: Point, report: Repor
     whole = replace(problem, patterns=patterns, batch_size=None, window=None, penalty=None)
     objective, weights = Objective.of(whole, unnamed, False), start.weights
     if unnamed.any() and "state" not in problem.memory:
-        weights = _started(Course(whole, start, None), objective, weights, False)
+        weights = _started(Course(whole, start, None), objective, weights, False)[0]
 
     coordinates, wiring = objective.coordinates, problem.snapshot.wiring
     shift = coordinates.input_mean * (

@@ -16,6 +16,9 @@ from flowgraph.training.problem import Problem
 FITTED = 0.5
 """Weights that leave less than this share of a constant's cost did not get there by luck."""
 
+NOISELESS = 1e-3
+"""A fit that leaves less than this share of a constant's cost has no noise to ignore."""
+
 _LEAD = 1e-4  # the least share of a constant's cost that counts as doing better
 
 

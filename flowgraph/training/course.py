@@ -26,6 +26,9 @@ T = TypeVar("T")
 STEPS = 10
 """The most steps in one epoch of a search."""
 
+TRIAL, LONG_TRIAL = 3 * STEPS, 16 * STEPS
+"""The steps that tell one start or decay from another, and those that cross most plateaus."""
+
 # Decay leaves a broad minimum, whose last digits change no prediction. A fit without it may be
 # on its way to an exact one, through long plateaus.
 _DECAYED, CRAWLING = SlowProgress(1e-3, 20), SlowProgress(1e-4, 30)
@@ -90,6 +93,13 @@ class Course:
             searches[number] = search, (going := advance(search))
             self._count(self._here["shown"])
         return search
+
+    def prefer(self, weights: np.ndarray) -> None:
+        """Show these weights from the next epoch on, even if their cost is not the lowest."""
+        if (number := next(self._numbers)) > self._here.get("preferred", -1):
+            self._here["preferred"] = number
+            if (point := self._problem.evaluate(weights, False)).cost < math.inf:
+                self._here["shown"] = point
 
     def fit(
         self, name: str, objective: Objective, method: Optimizer, weights: np.ndarray, done: Done

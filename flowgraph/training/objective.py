@@ -76,6 +76,14 @@ class Objective:
     def on(self, patterns: Patterns) -> Objective:
         return replace(self, problem=replace(self.problem, patterns=patterns))
 
+    def sample(self, first: int, end: int) -> Objective:
+        """On part of one fixed shuffle of the patterns."""
+        patterns = self.problem.patterns
+        if end - first >= patterns.count:
+            return self
+        order = np.random.default_rng(self.problem.seed).permutation(patterns.count)
+        return self.on(patterns.select(np.sort(order[first:end])))
+
     def with_decay(self, decay: float) -> Objective:
         """decay·Σv², over the anonymous links. Biases are exempt."""
         if not decay:

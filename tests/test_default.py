@@ -1,0 +1,48 @@
+"""What the default optimizer's search for a decay must get right."""
+
+import numpy as np
+import pytest
+
+import flowgraph as fg
+from flowgraph.optimizers import Automatic
+
+
+def error(net, x, d):
+    return np.mean((fg.forward(net, x).outputs[:, 0] - d) ** 2) / d.var()
+
+
+@pytest.mark.parametrize("function", ["tanh", "softplus", "relu", "gaussian"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_curve_is_not_mistaken_for_noise_around_a_line(function, seed):
+    x = np.linspace(-2, 2, 40)
+    net = fg.layered([1, 12, 1], function, seed=seed)
+    fg.train(net, x, np.sin(2 * x), seed=seed)
+    assert error(net, x, np.sin(2 * x)) < 0.03
+
+
+def test_hidden_units_get_decay_although_a_linear_fit_would_need_none():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 8))
+    d = np.tanh(x[:, 0]) + 0.5 * x[:, 1] + rng.normal(size=4000)
+    net, plain = fg.layered([8, 8, 1]), fg.layered([8, 8, 1])
+    fg.train(net, x[:850], d[:850])
+    fg.train(plain, x[:850], d[:850], optimizer=Automatic(0))
+    assert error(net, x[850:], d[850:]) < 0.95 * error(plain, x[850:], d[850:])
+
+
+def test_a_pattern_of_many_classes_is_one_target():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 8))
+    labels = (x[:, :6] + rng.gumbel(size=(300, 6))).argmax(axis=1)
+    history = fg.train(fg.layered([8, 6]), x, fg.prepare.one_hot(labels), cost="softmax")
+    assert history.choices["decay"] > 0
+
+
+@pytest.mark.parametrize("epochs", [12, 20, 40])
+def test_a_few_epochs_neither_underfit_nor_overfit(epochs):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (1400, 6))
+    for truth, noise in ((x * x).sum(axis=1), 0.1), (x[:, 0], 0.8):
+        d, net = truth + noise * rng.normal(size=1400), fg.layered([6, 16, 1])
+        fg.train(net, x[:400], d[:400], epochs=epochs)
+        assert error(net, x[400:], d[400:]) < noise**2 / d.var() + 0.12
