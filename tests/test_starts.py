@@ -61,6 +61,14 @@ def test_starts_are_found_with_the_weights_held(frozen):
     assert_allclose(history.state["v"], joint_fit([0.2, 0.2])[1][:, 1], 1e-4)
 
 
+def test_ordinary_units_do_no_worse_with_fitted_starts():
+    plain, net = (fg.recurrent.narx(1, 2, 1, 1, 2) for _ in range(2))
+    without, history = fg.train(plain, U, D), fg.train(net, U, D, state="fit")
+    assert history.cost[history.kept] < without.cost[without.kept]
+    assert_allclose(fg.gradient(net, U, D, state=history.state).cost, history.cost[history.kept])
+    assert history.state.fitted == history.state.nodes == ["x1", "o1", ("o1", "delay", 1)]
+
+
 def test_a_dict_fits_some_starts_within_their_bounds():
     def bounded(u, q=fg.State(fg.Parameter(0.1, (0, None))), v=fg.State(), k=0.2, c=0.2):
         return spring(u, q, v, k, c)

@@ -113,6 +113,16 @@ def test_fitted_starts_count_as_unknowns():
     assert fg.uncertainty(net, u, d, state={"y": best[2:]}).freedom == 73
 
 
+def test_the_starts_of_many_short_records_do_not_pass_for_coloured_noise():
+    rng = np.random.default_rng(0)
+    u, starts = rng.normal(size=(2000, 12)), rng.normal(size=2000)
+    d = np.array([*map(lag_run, u, starts)]) + 0.1 * rng.normal(size=u.shape)
+    errors = fitted(lag, u[..., None], d, state="fit")[1]
+    assert "correlated in time" not in str(errors)
+    hits = abs(errors.state["y"] - starts) < 1.96 * errors.state_stderr["y"]
+    assert_allclose(hits.mean(), 0.95, atol=0.015)
+
+
 def test_a_parameter_that_a_start_can_replace_is_named():
     net = fg.from_function(lambda q=fg.State(1.0), a=0.9, c=2.0: {"q": a * q, "y": c * q})
     errors = fg.uncertainty(

@@ -85,7 +85,7 @@ class Covariance:
         elif noise == "white":
             model = Noise.white(np.sqrt((residuals**2).sum() / freedom), residuals.shape[1])
         else:
-            model = Noise.of(data, residuals, freedom)
+            model = Noise.of(data, residuals, fit.inverse, freedom)
 
         left = left[:, :rank]
         spread = model.through(data, left.reshape(*residuals.shape, rank)).reshape(left.shape)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.fitting.records import stacks
+from flowgraph.fitting.records import per_row, stacks
 
 _DOUBT = 1e-4  # the chance that white noise of one size is taken for another kind
+_FLAT = 1e-12  # an axis this short, among columns of unit length, is rounding
 _ORDER = 20  # lags; enough for a few resonances
 
 
@@ -30,13 +31,18 @@ class Noise(NamedTuple):
         )
 
     @staticmethod
-    def of(data: Data, residuals: np.ndarray, freedom: int) -> Noise:
-        """White and of one size, unless the residuals clearly show otherwise."""
+    def of(data: Data, residuals: np.ndarray, inverse: np.ndarray, freedom: int) -> Noise:
+        """White and of one size, unless the residuals clearly show otherwise.
+
+        Fitted starts leave even white noise smaller and correlated. Their `inverse` says how.
+        """
         from scipy.special import chdtri
 
         counted = np.ones(residuals.shape, bool) if data.mask is None else data.mask > 0
-        counts, squares = counted.sum(axis=0), (residuals**2).sum(axis=0)
-        pooled, present = squares.sum() / freedom, counts > 0
+        absorbed = _absorbed(data, inverse) if inverse.size else np.empty((*residuals.shape, 0))
+        counts = counted.sum(axis=0) - (absorbed**2).sum(axis=(0, 2))
+        squares = (residuals**2).sum(axis=0)
+        pooled, present = squares.sum() / freedom, counts > 0.5
         variances = np.full(len(counts), pooled)
         if present.sum() > 1 and pooled:  # Bartlett's test of equal variances
             shares = counts[present] * freedom / counts.sum()
@@ -44,7 +50,8 @@ class Noise(NamedTuple):
             with np.errstate(divide="ignore"):
                 if shares @ np.log(pooled / own) > chdtri(present.sum() - 1, _DOUBT):
                     variances[present] = own
-        filters = [_filter(data, residuals[:, k], counted[:, k]) for k in range(len(counts))]
+        errors = np.dstack([residuals, absorbed * np.sqrt(variances)[:, None]])
+        filters = [_filter(data, errors[:, k], counted[:, k]) for k in range(len(counts))]
         left = np.array([share for _, share in filters])
         return Noise(np.sqrt(variances * left), [a for a, _ in filters], np.sqrt(variances))
 
@@ -83,32 +90,43 @@ def _only(data: Any, measured: np.ndarray) -> Data:
     return Data(data.x[measured], len(lengths), lengths.max(initial=0), lengths.tolist(), spans)
 
 
-def _filter(data: Data, residuals: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, float]:
+def _filter(data: Data, errors: np.ndarray, measured: np.ndarray) -> tuple[np.ndarray, float]:
     """An autoregression, and the share of the variance that it leaves.
 
-    If a Box-Pierce test calls for one, it is Yule and Walker's with the best Schwarz criterion.
+    The errors are the residuals, and then columns for what the starts have absorbed. If a
+    portmanteau test calls for a filter, it is Yule and Walker's with the best Schwarz criterion.
     """
     from scipy.linalg import solve_toeplitz
     from scipy.special import chdtri
 
-    best, residuals = (np.ones(1), 1.0), residuals[measured]
-    if not (data.steps > 1 and residuals.any()):
+    best, errors = (np.ones(1), 1.0), errors[measured]
+    if not (data.steps > 1 and errors.any()):
         return best
     outline = _only(data, measured)
-    if not (order := min(_ORDER, outline.steps // 4)):
+    record, count = per_row(outline, np.arange(outline.count)), len(errors)
+    lags, sums, scores = np.arange(1, min(_ORDER, outline.steps // 4) + 1), [], []
+    for k in lags:
+        pairs = np.einsum("re,re->r", errors[k:], errors[:-k]) * (record[k:] == record[:-k])
+        sums.append(pairs.sum())
+        scores.append(sums[-1] ** 2 / (pairs @ pairs or 1))  # so that the noise's size may vary
+    if not (np.cumsum(scores) > chdtri(lags, _DOUBT)).any():
         return best
-    record, count = np.repeat(np.arange(outline.count), outline.shape), len(residuals)
-    pairs = [
-        (residuals[k:] * residuals[:-k]) @ (record[k:] == record[:-k]) for k in range(1, order + 1)
-    ]
-    correlations = np.append(1, np.array(pairs) / (residuals @ residuals))
-    tests = count * np.cumsum(correlations[1:] ** 2)
-    if not (tests > chdtri(np.arange(1, order + 1), _DOUBT)).any():
-        return best
-    lowest = 0.0
-    for k in range(1, order + 1):
+    correlations, lowest = np.append(1, sums / np.vdot(errors, errors)), 0.0
+    for k in lags:
         weights = solve_toeplitz(correlations[:k], correlations[1 : k + 1])
         left = 1 - weights @ correlations[1 : k + 1]
         if (score := count * np.log(left) + k * np.log(count)) < lowest:
             best, lowest = (np.append(1, -weights), left), score
     return best
+
+
+def _absorbed(data: Data, inverse: np.ndarray) -> np.ndarray:
+    """For each record, an orthonormal basis of the errors that its fitted start takes up."""
+    basis = np.empty_like(inverse)
+    for _, rows, stack in stacks(data, inverse):
+        lengths = np.linalg.norm(stack, axis=1, keepdims=True)
+        axes, sizes, _ = np.linalg.svd(stack / np.where(lengths > 0, lengths, 1), False)
+        kept = np.zeros_like(stack)
+        kept[:, :, : sizes.shape[1]] = axes * (sizes > _FLAT)[:, None]
+        basis[rows] = kept.reshape(basis[rows].shape)
+    return basis

@@ -27,6 +27,7 @@ T = TypeVar("T")
 FIT = "fit"
 UNSETTLED = "the search for a start did not reach a minimum: give the delays better initial values"
 
+_RANGES = {"tanh": (-1, 1), "scaled_arctan": (-1, 1), "logistic": (0, 1), "relu": (0, np.inf)}
 _REMEMBERED = 8  # fits of the starts; an optimizer goes back no further than its last few trials
 
 
@@ -36,11 +37,19 @@ def asks_for_fit(state: Any) -> bool:
 
 
 def start_bounds(wiring: Wiring) -> np.ndarray:
-    """The lowest and the highest start of each delayed node, from its delays' bounds."""
+    """The lowest and the highest start of each delayed node, from its delays' bounds.
+
+    A unit's output also keeps within its range, or a start could run off to saturate other units.
+    """
     column = {node: k for k, node in enumerate(wiring.delayed)}
     low, high = bounds = np.outer([-np.inf, np.inf], np.ones(len(column)))
-    for edge in wiring.delays.keys() & wiring.limits.keys():
-        k, ends = column[wiring.sources[edge]], wiring.limits[edge]
+    limits = [(wiring.sources[e], wiring.limits[e]) for e in wiring.delays if e in wiring.limits]
+    for edge, function in wiring.functions.items():
+        if (node := wiring.targets[edge]) in column and function.name in _RANGES:
+            alone = wiring.incoming[node] == [edge] and node not in wiring.inputs
+            limits += [(node, _RANGES[function.name])] * alone
+    for node, ends in limits:
+        k = column[node]
         low[k], high[k] = max(low[k], ends[0]), min(high[k], ends[1])
     return bounds
 
@@ -101,19 +110,28 @@ class Starts:
         wiring = snapshot.wiring
         if not wiring.delays:
             raise ValueError("state='fit' is for networks with delays: leave it out")
-        names = held(wiring)
-        given: Any = None
+        given, unknown = None, np.zeros((data.count, len(wiring.delayed)), bool)
         if isinstance(state, StateArray):
-            names, given = [*state.fitted], state
+            given, unknown[:] = state, [node in state.fitted for node in held(wiring)]
         elif hasattr(state, "keys"):
-            columns_of(state := dict(state), wiring, snapshot.loops.starts)
-            names = [node for node, value in state.items() if asks_for_fit(value)]
-            given = {node: value for node, value in state.items() if node not in names}
+            columns = dict(
+                zip(state := dict(state), columns_of(state, wiring, snapshot.loops.starts))
+            )
+            for node in [node for node, value in state.items() if asks_for_fit(value)]:
+                if columns[node] >= len(wiring.delayed):
+                    raise ValueError(f"{node!r} settles, so it has no start to fit: leave it out")
+                unknown[:, columns[node]] = True
+                del state[node]
+            given = state
+        else:
+            unknown[:] = True
         data.require_finite()
-        start_from(snapshot, data, given)
-        unknown = np.zeros((data.count, len(wiring.delayed)), bool)
-        unknown[:, columns_of(names, wiring, [])] = True
-        return Starts(data, unknown, start_bounds(wiring))
+        bounds, starts = (
+            start_bounds(wiring),
+            start_from(snapshot, data, given)[:, : unknown.shape[1]],
+        )
+        np.copyto(starts, starts.clip(*bounds), "same_kind", unknown)
+        return Starts(data, unknown, bounds)
 
     def guessing(self, snapshot: Snapshot, state: StateArray | None) -> Starts:
         """With the starts that an earlier run found, if they are for the same records and nodes."""
@@ -157,10 +175,13 @@ class Starts:
                 self._keep(key, self._search(snapshot).afresh())
         return replace(self.data, state=self._fits[key][0])
 
-    def restart(self, snapshot: Snapshot, state: np.ndarray) -> None:
-        """Forget earlier fits, and go on from these weights and starts."""
+    def forget(self) -> None:
         self._fits.clear()
         self._last.clear()
+
+    def restart(self, snapshot: Snapshot, state: np.ndarray) -> None:
+        """Forget earlier fits, and go on from these weights and starts."""
+        self.forget()
         self._keep(snapshot.gains.constant.tobytes(), self._search(snapshot).exact(state))
 
     def labelled(self, snapshot: Snapshot) -> StateArray:

@@ -26,6 +26,7 @@ from flowgraph.training.minimum import CONVERGED
 from flowgraph.training.optimizer import Optimizer, check_optimizer
 from flowgraph.training.problem import Problem, read_sets
 from flowgraph.training.run import Job
+from flowgraph.training.starts_last import StartsLast
 from flowgraph.training.watching import Display, Watcher, watchers
 
 _FEWEST, _MOST = 1000, 10_000  # the limits on the epochs, for large jobs and for small ones
@@ -151,6 +152,8 @@ def train(
         seed,
     )
     optimizer = optimizer or Automatic()
+    if type(optimizer) is Automatic and asks_for_fit(state):
+        optimizer = StartsLast(**vars(optimizer))
     _check_resume(resume, optimizer, restarts)
     rules, callbacks = watchers(stop, "stop"), watchers(callback, "callback")
     affordable = _AFFORDABLE // (len(snapshot.wiring.sources) * patterns.rows)

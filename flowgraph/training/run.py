@@ -157,6 +157,7 @@ class _Run:
             _refuse_start(problem, self.start.weights)
         if isinstance(starts := problem.patterns, Starts) and starts.own_evidence:
             history.state = starts.labelled(problem.at(weights))
+            history.cost[history.kept] = problem.evaluate(weights, False).cost
             if history.converged and not starts.settled(problem.at(weights)):
                 history.converged, history.reason = False, UNSETTLED
         return history, weights
