@@ -100,7 +100,9 @@ def by_lmfit(method, *problem):
 
     def fit():
         named = lmfit.create_params(**{f"p{k}": value for k, value in enumerate(first)})
-        return lmfit.minimize(lambda p: errors(vector(p)), named, method).chisqr
+        return lmfit.minimize(
+            lambda p: errors(vector(p)), named, method, nan_policy="propagate"
+        ).chisqr
 
     return fit
 
