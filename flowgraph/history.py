@@ -119,7 +119,7 @@ class Progress:
 
 @dataclass(repr=False)
 class Record:
-    """What `prune` and `cascade_correlation` return. The lists have an entry for each stage.
+    """What pruning and growth return. The lists have an entry for each stage.
 
     Attributes
     ----------

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import flowgraph as fg
 from flowgraph.derivatives import greens_function, rtrl
+from flowgraph.engine import variants
 from flowgraph.errors import NumericalError
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.testing import problems
@@ -79,6 +80,13 @@ def test_its_work_grows_as_the_cube_where_rtrls_grows_as_the_fourth_power(monkey
 
     for name in "observe", "backpropagate":
         monkeypatch.setattr(Snapshot, name, counted(getattr(Snapshot, name)))
+    run_variants = variants.variants
+
+    def counted_variants(plan, weights, data, state, *more):
+        work.append(len(data.x) * len(plan.wiring.sources) * state.shape[2])
+        return run_variants(plan, weights, data, state, *more)
+
+    monkeypatch.setattr(variants, "variants", counted_variants)
 
     def branches_run(way, units):
         work.clear()
