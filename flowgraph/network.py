@@ -226,10 +226,10 @@ class Network(Builder):
     @weights.setter
     def weights(self, values: ArrayLike) -> None:
         wiring, _ = read(self)
-        numbers = weights.checked_weights(values, wiring).tolist()
-        for (_, _, branch), place in zip(self.branches(), wiring.free.tolist()):
-            if place >= 0:
-                branch["initial" if "delay" in branch else "weight"] = numbers[place]
+        numbers = weights.checked_weights(values, wiring)[wiring.trained[1]].tolist()
+        free = itertools.compress(insides.attributes(self), (wiring.free >= 0).tolist())
+        for branch, number in zip(free, numbers):
+            branch["initial" if "delay" in branch else "weight"] = number
 
     @property
     def free_branches(self) -> list[Edge]:

@@ -104,9 +104,8 @@ class Emitter:
         store, place = self._store, self._place
         if self._places and np.bincount(self._rows.turn[row]).max() >= _SMALLEST_SEARCHED:
             able, column = (origin > IMPULSE).nonzero()[0], origin
-        elif (
-            store.blocks and not self._places
-        ):  # a block must lie within one that has its positions
+        elif store.blocks and not self._places:
+            # A block must lie within one that has its positions.
             owner = store.owner[edge]
             (able,), column = owner.nonzero(), owner * (self._circuit.size + 1) + origin
             able = able[order(row[able] * (int(column.max()) + 1) + column[able])]
@@ -187,6 +186,7 @@ class Emitter:
         place = self._place[row]
         follows = (place[1:] - place[:-1] == 1) & (origin[1:] - origin[:-1] == 1)
         follows &= rule[1:] == rule[:-1]
+        # By rule: its depth and address, whether it can be fused, and whether it only copies.
         traits = np.array(
             [
                 (r.depth, r.address, circuit.backward or not r.depth, r[:2] == (applied, IDENTITY))
@@ -196,9 +196,8 @@ class Emitter:
         depth = traits[0][rule]
         if len(circuit.factors) and len(pairs := (follows * depth[1:]).nonzero()[0]):
             counts = depth[pairs]
-            earlier, later = (
-                circuit.factors[ranges(factors[k], counts)] for k in (pairs, pairs + 1)
-            )
+            earlier = circuit.factors[ranges(factors[pairs], counts)]
+            later = circuit.factors[ranges(factors[pairs + 1], counts)]
             follows[pairs.repeat(counts)[later - earlier != 1]] = False
 
         heads, counts = runs(follows)
@@ -211,12 +210,12 @@ class Emitter:
         kernel = self._number([(elementwise, *r[:2]) for r in circuit.rules])
         self._batches.append(_Batch(first, counts, rule + kernel, fields))
 
-    def _list(self, part: int) -> None:
-        """Give each operation what it adds to, and put them all in the listing.
+    def _addends(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each operation's first row and count, and how far from its target its addend lies.
 
-        The first into a row adds to what the row holds, and later ones to its own slot. If that is
-        no run of slots, what the rows hold is first gathered in their own. So it is where nothing
-        is added at all.
+        The first operation into a row adds to what the row holds, and later ones to its own slot.
+        Where that is no run of slots, or where nothing is added at all, a new batch first gathers
+        what the rows hold in their own slots.
         """
         rows, batches = self._rows, self._batches
         away = np.where(rows.held < 0, _NOWHERE, rows.held - rows.write)
@@ -239,7 +238,12 @@ class Emitter:
             batches.insert(0, _Batch(loose[heads], counts, 0, {}))
             parts = zip((loose[heads], counts, apart[heads]), (first, count, shift))
             first, count, shift = map(np.concatenate, parts)
+        return first, count, shift
 
+    def _list(self, part: int) -> None:
+        """Give each operation what it adds to, and put them all in the listing."""
+        rows, batches = self._rows, self._batches
+        first, count, shift = self._addends()
         ops, end = self._listing.new(len(first)), 0
         for batch in batches:
             start, end = end, end + len(batch.first)
@@ -249,9 +253,6 @@ class Emitter:
         target, adds = rows.write[first], shift != _NOWHERE
         variants = [(kernel[0], a, *kernel[1:]) for kernel in self._kernels for a in (False, True)]
         ops["kernel"] = 2 * ops["kernel"] + adds + self._listing.number(variants)
-        ops["target"], ops["count"], ops["addend"] = (
-            target,
-            count,
-            np.where(adds, target + shift, -1),
-        )
+        ops["target"], ops["count"] = target, count
+        ops["addend"] = np.where(adds, target + shift, -1)
         ops["turn"], ops["part"] = rows.turn[first], part

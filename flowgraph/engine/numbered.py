@@ -13,7 +13,7 @@ from flowgraph.network import Network
 
 @dataclass(frozen=True)
 class Given(Symbol):
-    """The gain of an edge that has a value for each pattern or step."""
+    """The gain of an edge, or of a bundle of them, that has a value for each pattern or step."""
 
     edge: int
 
