@@ -24,9 +24,11 @@ def biased(*sizes):
 
 def test_a_part_comes_back_whatever_its_nodes_are_called():
     inner = biased(1, 3, 1)
-    net = from_function(lambda x: inner(x) - inner(-x) + 1)
+    net = from_function(lambda x: inner(x) - inner(-x))
     for names in {fg.BIAS: "one"}, {"inner.h1": 7}, {n: k for k, n in enumerate(net)}:
-        assert_allclose(run(nx.relabel_nodes(net, names).parts["inner"]), run(inner))
+        renamed = nx.relabel_nodes(net, names)
+        assert_allclose(run(renamed), run(net))
+        assert_allclose(run(renamed.parts["inner"]), run(inner))
 
 
 @pytest.mark.parametrize(
@@ -41,6 +43,20 @@ def test_a_part_that_is_no_longer_whole_is_refused(change, message):
     inner = biased(1, 3, 1)
     with pytest.raises(fg.NetworkError, match=message):
         change(from_function(lambda x: 2 * inner(x))).parts  # noqa: B018
+
+
+def test_a_part_outlasts_simplify_with_a_constant_input():
+    inner = biased(1, 3, 1)
+    for f in lambda x: x + inner(2.0), lambda x: inner(2.0) + inner(x):
+        fg.edits.simplify(net := from_function(f))
+        assert_allclose(run(net.parts["inner"]), run(inner))
+
+
+def test_a_part_keeps_an_input_whose_links_are_gone():
+    inner = biased(2, 1)
+    inner.set_weight("x1", "o1", 0.0)
+    fg.edits.simplify(net := from_function(lambda a, b: inner(a, b)))
+    assert_allclose(run(net.parts["inner"], np.c_[X, -X]), run(inner, np.c_[X, -X]))
 
 
 def test_a_part_that_came_in_frozen_is_shared_when_it_thaws():
@@ -203,3 +219,15 @@ def test_an_overflow_stays_in_its_own_node_of_an_onnx_model():
     x = np.float32([[100, 0]])
     (y,) = runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     assert_allclose(y, [[-1, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("node", ["q", "h", "inner.y", "r"])
+def test_a_clamp_holds_through_a_runge_kutta_step(node):
+    inner = from_function(lambda x: abs(x))
+
+    def model(q=State(1.0), r=State(delay=0), z=State()):
+        h = np.sqrt(q * q)
+        return {"q": -q, "r": inner(h), "z": r, "y": z}
+
+    outputs = fg.forward(from_function(model, dt=0.5), steps=3, clamp={node: 2}).outputs
+    assert_allclose(outputs.ravel(), [0, 1, 2])

@@ -95,7 +95,8 @@ def _fold_constants(net: Network, wiring: Wiring, gains: Gains) -> bool:
             return float(wiring.functions[edge](value))
         return value if edge in wiring.delays else value * gains.constant[edge]
 
-    for target in sorted({wiring.targets[e] for node in values for e in wiring.outgoing[node]}):
+    fed = {wiring.targets[e] for node in values for e in wiring.outgoing[node]}
+    for target in sorted(fed - _entries(net, wiring)):
         name, incoming = wiring.nodes[target], wiring.incoming[target]
         edges = [e for e in incoming if wiring.sources[e] in values and e not in wiring.varying]
         edges = [e for e in edges if e not in wiring.delays or term(e) == gains.constant[e]]
@@ -124,6 +125,14 @@ def _fold_constants(net: Network, wiring: Wiring, gains: Gains) -> bool:
     return changed
 
 
+def _entries(net: Network, wiring: Wiring) -> set[int]:
+    """The inputs of parts. Even if they are constant here, a part must work on others."""
+    if "parts" not in net.graph:
+        return set()
+    parts, ends = [part for _, part in net.nodes.data("part")], zip(wiring.sources, wiring.targets)
+    return {v for u, v in ends if parts[v] not in (None, parts[u]) and u not in wiring.biases}
+
+
 def _bias_node(net: Network, target: Node) -> Node | None:
     """A node fixed at 1 that has no branch to `target` yet."""
     nodes = [node for node, bias in net.nodes.data("bias") if bias]
@@ -134,6 +143,7 @@ def _bias_node(net: Network, target: Node) -> Node | None:
 def _constants(net: Network, wiring: Wiring, gains: Gains) -> dict[int, float]:
     """The nodes that have the same value for every pattern and step, with those values."""
     moving = {*wiring.inputs, *(wiring.targets[edge] for edge in wiring.varying)}
+    moving |= _entries(net, wiring)
     moving = reachable(moving, wiring.targets, wiring.outgoing)
     still = [node for node in range(len(wiring.nodes)) if node not in moving]
     if set(still) <= wiring.biases:

@@ -48,7 +48,7 @@ class _Assembly:
         for source in model.inputs:
             net.add_input(source.detail)
         for name, expression in self.outputs.items():
-            if (node := self._node(expression, name)) != name:
+            if (node := self._holder(expression, name)) != name:
                 net.add_gain(node, self._new(name), 1.0, trainable=False)
             net.add_output(name)
         for source, state in model.states.items():
@@ -57,9 +57,11 @@ class _Assembly:
         used = set(net.parameters)
         for name in model.parameters:
             if name not in used:
-                self._node(model.algebra.make("gain", name, ONE), name)
+                self._holder(model.algebra.make("gain", name, ONE), name)
         self._finish()
         self._mark_functions()
+        if BIAS in net:  # parts bring it along without the mark that survives a renaming
+            net.nodes[BIAS]["bias"] = True
         read(net)
         return net
 
@@ -68,7 +70,7 @@ class _Assembly:
             if self.calls:
                 call, owner = self.calls.pop()
                 for argument, port in zip(call.arguments, call.detail[0].inputs):
-                    source = self._node(argument, owner)
+                    source = self._holder(argument, owner)
                     self.net.add_gain(source, self.nodes[call][port], 1.0, trainable=False)
                 continue
             node, expression, owner = self.waiting.popleft()
@@ -92,7 +94,7 @@ class _Assembly:
         unnamed = expression not in self.model.names and expression not in self.nodes
         return unnamed and self.uses[expression] == 1
 
-    def _node(self, expression: Expression, owner: Node, name: Node = None) -> Node:
+    def _holder(self, expression: Expression, owner: Node, name: Node = None) -> Node:
         """The node that holds an expression. `name` is for one that has no better."""
         if expression not in self.nodes:
             if expression in self.model.names:
@@ -116,7 +118,7 @@ class _Assembly:
         if self._dissolves(value) and value.kind != "product":
             self.waiting.append((first, value, name))
         else:
-            self.net.add_gain(self._node(value, name), first, 1.0, trainable=False)
+            self.net.add_gain(self._holder(value, name), first, 1.0, trainable=False)
         start = dict(state.start)
         initial = start.pop("weight")
         for u, v in itertools.pairwise(line if state.delay else ()):
@@ -137,7 +139,7 @@ class _Assembly:
             if (factor := stack.pop()).kind == "product" and self._dissolves(factor):
                 stack += factor.arguments[::-1]
                 continue
-            if (node := self._node(factor, owner)) in factors:
+            if (node := self._holder(factor, owner)) in factors:
                 self.net.add_gain(node, node := self._helper(owner, "copy"), 1.0, trainable=False)
             factors[node] = None
         return list(factors)
@@ -165,7 +167,7 @@ class _Assembly:
             if branch and (term.kind == "gain" or (term.kind == "apply" and factor == 1)):
                 direct.setdefault(factor, []).append(term)
             else:
-                find = self._port if branch and term.kind == "port" else self._node
+                find = self._port if branch and term.kind == "port" else self._holder
                 self._join(find(term, owner), node, factor, owner)
         for factor, group in direct.items():
             meeting = node if factor == 1 else self._helper(owner, "term")
@@ -184,9 +186,9 @@ class _Assembly:
         """A gain or a nonlinearity, as one branch into `node` if that pair of nodes is free."""
         (argument,) = term.arguments
         unit = argument.kind in ("sum", "gain") and self.uses[argument] == 1
-        source = self._node(argument, owner, name if unit else None)
+        source = self._holder(argument, owner, name if unit else None)
         if self.net.has_edge(source, node):
-            self._join(self._node(term, owner), node, 1.0, owner)
+            self._join(self._holder(term, owner), node, 1.0, owner)
         elif term.kind == "gain":
             self.net.add_gain(source, node, **self.model.parameters[term.detail])
         else:

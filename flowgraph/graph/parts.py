@@ -79,8 +79,8 @@ def extracted(net: Any, name: str) -> Any:
     if len(found) < len(own):
         refuse("has been repeated, as by unroll")
     for node, original in nodes.items():
-        if node not in found and ("input" in original or "output" in original):
-            refuse(f"has lost its node {node!r}")
+        if node not in found and "output" in original:
+            refuse(f"has lost its output {node!r}")
     if BIAS in nodes and BIAS not in found:
         ones = (n for n, m in marks.items() if is_bias(n, m) and "part" not in m)
         found[BIAS] = next(ones, BIAS)
@@ -89,10 +89,13 @@ def extracted(net: Any, name: str) -> Any:
         for u in before.get(v, ()) if "input" not in nodes[original] else ():
             if u not in own:
                 refuse(f"has been rewired, so that {u!r} feeds its node {v!r}")
-    kept, after = [node for node in nodes if node in found], insides.after(net)
+    # An input stays, even if pruning has left it no link.
+    kept = [node for node in nodes if node in found or "input" in nodes[node]]
+    after = insides.after(net)
     edges = (
         (node, own[v], _untied(branch, name))
         for node in kept
+        if node in found
         for v, branch in after.get(found[node], {}).items()
         if v in own
     )

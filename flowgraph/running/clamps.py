@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.data.arrays import Data, numbers
+from flowgraph.data.frames import paired
 from flowgraph.errors import NotFoundError
 from flowgraph.graph.wiring import Gains, Wiring
 from flowgraph.running.costs import Cost
@@ -85,12 +86,14 @@ def _kinds(wiring: Wiring) -> list[tuple[bool, ...]]:
     return [tuple(node in group for group in groups) for node in range(len(wiring.nodes))]
 
 
-def clamped(snapshot: Snapshot, data: Data, clamp: Any, cost: str | Cost | None = None) -> Snapshot:
-    """The snapshot to run. Values that vary become columns of `data`."""
+def clamped(
+    snapshot: Snapshot, data: Data, clamp: Any, cost: str | Cost | None = None, x: Any = None
+) -> Snapshot:
+    """The snapshot to run. Values that vary become columns of `data`, which was read from x."""
     if not hasattr(clamp, "keys"):
         raise ValueError(f"clamp is a {type(clamp).__name__}: give a dict, as in {{node: 0}}")
     wiring = snapshot.wiring
-    values = _values(dict(clamp), data, wiring)
+    values = _values(dict(clamp), x, data, wiring)
     # A cross-entropy reads the sum before an output, so that is held where it gives the value.
     for output, scored in zip(wiring.outputs, snapshot.scored(cost)):
         if output != scored and output in values:
@@ -108,15 +111,19 @@ def clamped(snapshot: Snapshot, data: Data, clamp: Any, cost: str | Cost | None 
     return Clamped(snapshot, values) if values else snapshot
 
 
-def _values(clamp: Mapping[Any, Any], data: Data, wiring: Wiring) -> dict[int, np.ndarray]:
-    """By node, one number or one for each row."""
+def _values(clamp: Mapping[Any, Any], x: Any, data: Data, wiring: Wiring) -> dict[int, np.ndarray]:
+    """By node, one number or one for each row. A Runge-Kutta step holds it at every stage."""
     values = {}
     for node, value in clamp.items():
         if node not in wiring.node_numbers:
             raise NotFoundError(f"clamp names {node!r}, which the network lacks: see its nodes")
-        values[wiring.node_numbers[node]] = rows = _rows(value, f"the clamp of {node!r}", data)
+        name, axes = f"the clamp of {node!r}", 2 if type(data.shape) is list else len(data.shape)
+        rows = _rows(paired(value, name, x, "x", axes), name, data)
         if not np.isfinite(rows).all():
-            raise ValueError(f"the clamp of {node!r} must be finite in {rows.dtype}: give numbers")
+            raise ValueError(f"{name} must be finite in {rows.dtype}: give numbers")
+        for copy in node, *((node, "stage", k) for k in (2, 3, 4)):
+            if copy in wiring.node_numbers:
+                values[wiring.node_numbers[copy]] = rows
     return values
 
 

@@ -56,7 +56,7 @@ class Picture:
         for picture, tint in zip(pictures, [] if self._written else self._tints(table)):
             picture["links"] = tint
         left, bottom, right, top = union([scene.bounds for scene in scenes])
-        items = [self._node(chapter, node) for node in range(len(diagram.nodes))]
+        items = [self._item(chapter, node) for node in range(len(diagram.nodes))]
         items += [self._branch(chapter, table, edge) for edge in range(len(diagram.edges))]
         return stages.data(table, pictures) | {
             "view": "branches",
@@ -78,7 +78,7 @@ class Picture:
         change = table.tint(lambda e: shown * (e.updated - e.weights), descent.CHANGE, False)
         return [w, w, w, w, w, derivative, change]
 
-    def _node(self, chapter: Chapter, node: int) -> dict[str, Any] | None:
+    def _item(self, chapter: Chapter, node: int) -> dict[str, Any] | None:
         if node in self.diagram.stubs:
             return None
         lines = [encoded(chapter.balance(node, transposed)) for transposed in (False, True)]
