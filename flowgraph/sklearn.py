@@ -35,6 +35,7 @@ __all__ = ["NetworkClassifier", "NetworkRegressor"]
 
 _TABLE: dict[str, Any] = {"accept_sparse": "csr", "dtype": np.float64}
 _PIECE = 32  # the rows to an update in `partial_fit`, for the default optimizer
+_FEW = 100  # with fewer rows, a classifier's full decay would outweigh the data
 
 
 class _NetworkEstimator(BaseEstimator):
@@ -105,7 +106,7 @@ class _NetworkEstimator(BaseEstimator):
                 "decay is for the default optimizer: with optimizer, penalty, batch_size or "
                 "partial_fit, leave it out and use penalty=penalties.Exponential(...)"
             )
-        usual = None if cost == "quadratic" else min(1.0, weights.sum() / 100)
+        usual = None if cost == "quadratic" else min(1.0, weights.sum() / _FEW)
         if batch_size is None and not net.sequential:
             x, d, weights = _merged(x, d, weights)
         mask: Any = None if (weights == 1).all() else weights[:, None] * np.ones(d.shape[1])
@@ -124,7 +125,7 @@ class _NetworkEstimator(BaseEstimator):
             penalty=self.penalty,
             epochs=1 if piece else self.epochs,
             batch_size=batch_size,
-            resume=self.history_ if going else None,
+            resume=self.history_ if going and self.history_._checkpoint else None,
             seed=seed,
             progress=False,
         )
@@ -248,6 +249,10 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
     True
     """
 
+    # Estimators that were pickled before these existed do not have them.
+    class_weight: Any = None
+    _labels: Any = None
+
     def __init__(
         self,
         hidden: int | Sequence[int] = 64,
@@ -317,19 +322,20 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
             weights *= compute_sample_weight(self.class_weight, given)
         if not several and len(classes) == 2 and len(getattr(self.network, "outputs", ())) != 2:
             d = d[:, 1:]
-        cost = "logistic" if several else _cross_entropy(d.shape[1])
+        cost = _cross_entropy(d.shape[1], several)
         self._train(x, d, weights, classes[-d.shape[1] :], cost, piece)
-        self.classes_, self._cost, self._labels = classes, cost, given.dtype if several else None
+        self.classes_, self._labels = classes, given.dtype if several else None
         return self
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """The probability of each of `classes_`, for each row of X."""
         x, snapshot = self._inputs(X), Snapshot.of(self.network_)
         wiring, signals = snapshot.wiring, Program(snapshot).forward(x)
-        nodes, logits = scored_nodes(wiring, self._cost), signals.outputs
+        cost = _cross_entropy(len(wiring.outputs), self._labels is not None)
+        nodes, logits = scored_nodes(wiring, cost), signals.outputs
         if list(nodes) != wiring.outputs:
             logits = np.column_stack([signals[wiring.nodes[node]] for node in nodes])
-        if self._cost == "softmax":
+        if cost == "softmax":
             return scipy.special.softmax(logits, axis=1)
         return scipy.special.expit(logits * [-1, 1] if len(nodes) == 1 else logits)
 
@@ -341,8 +347,8 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         return self.classes_[probabilities.argmax(axis=1)]
 
 
-def _cross_entropy(outputs: int) -> str:
-    return "logistic" if outputs == 1 else "softmax"
+def _cross_entropy(outputs: int, several: bool) -> str:
+    return "logistic" if several or outputs == 1 else "softmax"
 
 
 class NetworkRegressor(RegressorMixin, _NetworkEstimator):

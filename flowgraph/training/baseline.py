@@ -19,6 +19,7 @@ FITTED = 0.5
 NOISELESS = 1e-3
 """A fit that leaves less than this share of a constant's cost has no noise to ignore."""
 
+_EPS = float(np.finfo(float).eps)
 _LEAD = 1e-4  # the least share of a constant's cost that counts as doing better
 
 
@@ -28,7 +29,7 @@ def constant_costs(problem: Problem) -> list[float]:
     sums: Any = sum(problem.patterns.map(_sums, snapshot, cost))
     level = sums[0] / np.where(sums[1] > 0, sums[1], 1)
     if cost in ("logistic", "softmax"):
-        level = level.clip(1e-12, 1 - 1e-12)
+        level = level.clip(_EPS, 1 - _EPS)
         level = np.log(level / (1 - level) if cost == "logistic" else level)
     sets = filter(None, [problem.patterns, problem.validation])
     return [sum(part.map(_cost_at, snapshot, cost, level)) for part in sets]

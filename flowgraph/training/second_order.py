@@ -10,6 +10,7 @@ import numpy as np
 
 from flowgraph.engine import threads
 from flowgraph.support.ranges import COUNT, require
+from flowgraph.training.marquardt import LevenbergMarquardt  # noqa: F401  pickles name it here
 from flowgraph.training.optimizer import Optimizer, Report, require_batch, with_gradient
 from flowgraph.training.problem import Point, Problem, movable, project
 
