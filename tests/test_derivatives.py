@@ -124,7 +124,7 @@ def test_the_users_own_function_and_cost_need_only_what_is_used():
 
     net = fg.topologies.fully_recurrent(1, 2, 1, cosine)
     assert_allclose(fg.derivatives.rtrl(net, x, x).vector, fg.gradient(net, x, x).vector)
-    with pytest.raises(fg.NetworkError, match="derivative of cosine'"):
+    with pytest.raises(fg.NetworkError, match="second derivative of 'cosine'"):
         fg.compile(net).hessian_vector(x, x, v)
 
 

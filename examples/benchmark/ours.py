@@ -65,12 +65,12 @@ def peak_rate(dtype: str) -> float:
     """The multiply-adds per second of all cores, from a loop that does nothing else."""
     target, memory = jit.Target(8 * np.dtype(dtype).itemsize, 1), np.zeros(64, dtype)
     signature = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_int64] * 3)
-    kernel, count = signature(jit.address(_multiply_add, target)), 20_000_000
+    kernel, count = signature(jit.address(_multiply_add, target)), 2_000_000
     cores = threads.available()
 
     def on_all_cores():
         with ThreadPoolExecutor(cores) as pool:
             list(pool.map(lambda _: kernel(memory.ctypes.data, count, 0), range(cores)))
 
-    seconds = min(timeit.repeat(on_all_cores, number=1, repeat=5))
+    seconds = min(timeit.repeat(on_all_cores, number=1, repeat=50))
     return cores * count * 12 * target.vector / seconds

@@ -65,9 +65,10 @@ def _second_increments(net: Network, wiring: Wiring) -> Network:
 def _differentiable(derived: Derived) -> Derived:
     for function in derived.wiring.functions.values():
         if function.derivative is unknown:
+            name = function.name.removesuffix("'")
             raise NetworkError(
-                f"this needs the derivative of {function.name}: give the nonlinearity's "
-                "derivative as a Nonlinearity, which has a derivative of its own"
+                f"this needs the second derivative of {name!r}: write "
+                "Nonlinearity(name, f, Nonlinearity('slope', df, ddf))"
             )
     return derived
 
