@@ -42,8 +42,8 @@ def dense(c: Call, adds: bool) -> None:
             _across_sources(c, w, adds)
         return
     width = min(c.lanes, _WIDEST * c.t.vector)
-    for first in loop(c.lanes, width):
-        for row, size in _row_blocks(c, op.count, width):
+    for row, size in _row_blocks(c, op.count, width):
+        for first in loop(c.lanes, width):  # while these rows' weights are in the cache
             totals = [start(c, adds, row + r, first, width) for r in range(size)]
             for k in loop(op.depth):
                 source = (c.slot(op.source + k) + first).load(width)

@@ -226,31 +226,30 @@ class Period(NamedTuple):
     end: Value
     offset: Value
     span: Value
-    items: Value  # how many whole items that amounts to, as the bits of a double
+    items: Any  # how many whole items that amounts to, as the bits of a double
 
 
 def periods(h: Header, a: Arrays, first: Value, end: Value, steps: Value) -> Iterator[Period]:
-    batch, span = (h.batch > 0).where(h.batch, end), (h.span > 0).where(h.span, steps.at_least(1))
-    for start in loop(end, batch, first):
-        stop = (start + batch).at_most(end)
-
-        def rows(
-            offset: Value | int, most: Value, start: Value = start, stop: Value = stop
-        ) -> Value:
-            total = Variable((stop - start) * (steps - offset).clip(0, most))
-            with when((h.span > 0) & (a.spans.address > 0)):
-                total.value = trace.integer(0)
-                for item in loop(stop, 1, start):
-                    total.value += (a.spans[2 * item + 1] - offset).clip(0, most)
-            return total.value
-
-        whole = rows(0, steps).to_float()
-        offset, left = Variable(0), Variable(whole)
-        for _ in trace.repeat(lambda left=left: left.value > 0):  # type: ignore[misc]
-            taken = rows(offset.value, span).to_float()
-            items = (stop - start).to_float() * taken / whole
-            yield Period(start, stop, offset.value, span, items.bits())
-            offset.value, left.value = offset.value + span, left.value - taken
+    batch, span = (h.batch > 0).where(h.batch, end), (h.span > 0).where(h.span, steps)
+    offset, start = Variable(0), Variable(first)
+    for _ in trace.repeat(lambda: start.value < end):
+        period = Period(start.value, (start.value + batch).at_most(end), offset.value, span, None)
+        items = Variable((period.end - period.first).to_float())
+        start.value = period.end
+        with when(h.span > 0):
+            whole, taken, longest = (Variable(0) for _ in range(3))
+            for item in loop(period.end, 1, period.first):
+                length = Variable(steps)
+                with when(a.spans.address > 0):
+                    length.value = a.spans[2 * item + 1]
+                whole.value += length.value
+                taken.value += (length.value - period.offset).clip(0, span)
+                longest.value = longest.value.at_least(length.value)
+            items.value = items.value * taken.value.to_float() / whole.value.to_float()
+            more = period.offset + span < longest.value
+            start.value = more.where(period.first, period.end)
+            offset.value = more.where(period.offset + span, 0)
+        yield period._replace(items=items.value.bits())
 
 
 @jit.takes("F")
@@ -289,6 +288,29 @@ def drive(t: jit.Target, work: Pointer, taped: bool) -> Value:
             )
             nan.value |= (~total.equals(total)).any()
     return (nan.value & (cost.value < math.inf)).where(math.nan, cost.value)
+
+
+@jit.takes("I")
+def relay(t: jit.Target, work: Pointer) -> Value:
+    """Stands in for a driver, and runs it on parts of a job until none is left, or one fails.
+
+    The call's `first` is the address of the number of parts taken, their count, and the driver.
+    Its `end` is that of the parts: first, end, the address of a vector, and room for the cost.
+    """
+    given, taken = at(work.address + REPORT_BYTES), Variable(0)
+    queue, parts, work[0] = at(given[1]), at(given[2]), Failure.NONE
+
+    def take() -> Value:
+        taken.value = queue.add(1)
+        return taken.value < queue[1]
+
+    for _ in trace.repeat(take):
+        part = parts + taken.value * 4
+        given[1], given[2], given[4 + Arrays._fields.index("vector")] = part[0], part[1], part[2]
+        part[3] = trace.call(queue[2], work).bits()
+        with when(work[0] > Failure.NONE):
+            trace.leave(trace.real(math.nan))
+    return trace.real(0.0)
 
 
 def _enter(kernel: Value, work: Value, box: Value, drive: Value, *arguments: Value) -> Value:

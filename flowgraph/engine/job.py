@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
+from array import array
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, NoReturn
@@ -16,10 +17,14 @@ from flowgraph.engine.plan import Linked, Plan, aligned
 from flowgraph.engine.sweeps import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
+from flowgraph.simd import jit
 
 _WORK_PER_THREAD = 800_000  # multiply-adds; below this, a thread costs more than it saves
 _WORK_PER_CALL = 1_000_000_000
+_PARTS = 4  # for each thread, if there are enough rows
+_ROWS_PER_PART = 512  # a part has a gradient of its own to clear and to add
 _KEPT_BYTES = 1 << 28
+_INTEGERS = jit.Target(64, 1)
 _NOTHING = {bits: np.empty((0, 0), f"float{bits}") for bits in (32, 64)}
 
 # Fresh memory costs a page fault per page, so workspaces are lent out again.
@@ -59,13 +64,14 @@ class Job(NamedTuple):
             return self.run(vector, 0, count)
         if linked.calls_back:
             each, shares = 1000 * each, 1
-        total, others = 0.0, [np.zeros_like(vector) for _ in range(shares - 1)]
+        rows = count * self.data.steps // shares
+        parts = shares * max(1, min(_PARTS, rows // _ROWS_PER_PART)) if shares > 1 else 1
+        total, vectors = 0.0, np.zeros((parts, len(vector)), vector.dtype)
         for first, end in slices(each, 0, count, linked.target.lanes * shares):
-            total += self.share([vector, *others], first, end)
+            total += self.share(vectors, first, end, shares)
         if len(vector):
             with np.errstate(all="ignore"):
-                for more in others:
-                    vector += more
+                np.add.reduce(vectors, out=vector)
         return total
 
     def run(self, vector: np.ndarray, first: int, end: int) -> float:
@@ -76,26 +82,41 @@ class Job(NamedTuple):
             with ThreadPoolExecutor(1) as pool:
                 return pool.submit(self.run, vector, first, end).result()
         space = self._borrow()
-        return self._checked(self._enter(0, 0, space, vector, first, end), space)
+        return self._checked(self._enter(0, 0, space, self.linked.drive, vector, first, end), space)
 
-    def share(self, vectors: list[np.ndarray], first: int, end: int) -> float:
-        """As `run`, in a fixed part for each vector, so that results repeat exactly."""
+    def share(self, vectors: np.ndarray, first: int, end: int, shares: int) -> float:
+        """As `run`, in a fixed part for each vector, so that results repeat exactly.
+
+        Each thread takes the next part when it is free, so a slow core takes fewer.
+        """
         lanes = self.linked.target.lanes
         tiles = -(-(end - first) // lanes)
-        shares = min(len(vectors), tiles)
-        cuts = [min(first - (-tiles * k // shares) * lanes, end) for k in range(shares + 1)]
-        posted = []
-        for vector, start, stop in zip(vectors[1:], cuts[1:], cuts[2:]):
+        if (count := min(len(vectors), tiles)) == 1:
+            return self.run(vectors[0], first, end)
+        cuts = [min(first - (-tiles * k // count) * lanes, end) for k in range(count + 1)]
+        addresses = itertools.count(vectors.ctypes.data, vectors[0].nbytes)
+        parts = array("q", itertools.chain(*zip(cuts, cuts[1:], addresses, [0] * count)))
+        queue = array("q", [0, count, self.linked.drive])
+        relay = jit.address(driver.relay, _INTEGERS)
+        call = relay, vectors[0], queue.buffer_info()[0], parts.buffer_info()[0]
+        posted, own = [], self._borrow()
+        for _ in range(min(shares, count) - 1):
             worker, space = workers.hire(), self._borrow()
-            worker.holds = self, space, vector
-            if self._enter(worker.post, worker.box, space, vector, start, stop):
+            worker.holds = self, space, vectors, parts, queue
+            if self._enter(worker.post, worker.box, space, *call):
                 worker.wake()
             posted.append((worker, space))
         try:
-            total = self.run(vectors[0], first, cuts[1])
+            results = [(self._enter(0, 0, own, *call), own)]
         finally:
-            results = [(worker.result(), space) for worker, space in posted]
-        return total + sum(itertools.starmap(self._checked, results))
+            others = [(worker.result(), space) for worker, space in posted]
+        # Of several failures, the first pattern's is raised.
+        results += others
+        if any(value != value for value, _ in results):
+            results.sort(key=lambda result: int(_report(result[1])["pattern"]))
+        for value, space in results:
+            self._checked(value, space)
+        return sum(array("d", parts.tobytes())[3::4])
 
     def _borrow(self) -> _Workspace:
         need = driver.workspace_bytes(self.linked.header, self.linked.target, self.data.steps)
@@ -109,7 +130,14 @@ class Job(NamedTuple):
         return memory, memory.ctypes.data
 
     def _enter(
-        self, post: int, box: int, space: _Workspace, vector: np.ndarray, first: int, end: int
+        self,
+        post: int,
+        box: int,
+        space: _Workspace,
+        drive: int,
+        vector: np.ndarray,
+        first: int,
+        end: int,
     ) -> float:
         plan, linked, weights, data, observed, out, final, leads, _ = self
         nothing = _NOTHING[plan.bits]
@@ -117,7 +145,7 @@ class Job(NamedTuple):
             post,
             space[1],
             box,
-            linked.drive,
+            drive,
             linked.record,
             first,
             end,
@@ -137,11 +165,15 @@ class Job(NamedTuple):
 
     def _checked(self, cost: float, space: _Workspace) -> float:
         """Raise any failure that a call reported, or else take its workspace back."""
-        if cost != cost and (report := space[0][: REPORT.itemsize].view(REPORT)[0])["failure"]:
+        if cost != cost and (report := _report(space))["failure"]:
             _raise(self.plan, self.whole or self.data, report)
         if space[0].nbytes <= _KEPT_BYTES:
             _spare.append(space)
         return cost
+
+
+def _report(space: _Workspace) -> np.void:
+    return space[0][: REPORT.itemsize].view(REPORT)[0]
 
 
 _REMEDIES = {

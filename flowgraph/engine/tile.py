@@ -78,7 +78,7 @@ class Tile:
     def narrow(self, offset: Value, span: Value) -> None:
         """Take only some steps. A lane whose item has ended by then stays on its last row."""
         self.start = self.start + self.last.at_most(offset)
-        self.last = (self.last - offset).clip(0, span - 1)
+        self.last = (self.last - offset).at_most(span - 1).at_least(0)
         self.length, self.steps = ((n - offset).clip(0, span) for n in (self.length, self.steps))
 
     def counts(self, step: Value) -> Value:

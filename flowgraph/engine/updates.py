@@ -107,14 +107,16 @@ class _Memory:
         scalars = tuple(name for name, value in given.items() if not np.ndim(value))
         self._arrays = tuple(name for name in given if name not in scalars)
         self.first = np.empty(len(how.state["step"]), np.int64)
-        self.first[places[edges[::-1]]] = plan.position[edges[::-1]]
+        places, position = places[edges], plan.position[edges]
+        self.first[places[::-1]] = position[::-1]
         self.w = w = aligned(_SCALARS + (1 + len(self._arrays)) * plan.length, weights.dtype)
         w[: plan.length + len(scalars)] = np.append(weights, [given[name] for name in scalars])
         self._rows = w[plan.length + _SCALARS :].reshape(len(self._arrays), plan.length)
         for row, name in zip(self._rows, self._arrays):
             row[self.first] = given[name]
-        ties = np.column_stack([plan.position[edges], self.first[places[edges]]])
-        self.table = np.append(ties[ties[:, 0] != ties[:, 1]], plan.mirrors).tolist()
+        ties = np.array([position, self.first[places]]) if len(places) > len(self.first) else None
+        tied = [] if ties is None else ties[:, ties[0] != ties[1]].T.ravel().tolist()
+        self.table = tied + plan.mirrors.ravel().tolist()
         self.update = _Update(how.formula, how.options, scalars, self._arrays)
         self.op = Op(
             (_update, self.update), count=plan.length, depth=len(self.table), extra=plan.length
