@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -323,12 +323,12 @@ class Network(Builder):
         return call(self, signals, named)
 
     @property
-    def parts(self) -> dict[str, Network]:
+    def parts(self) -> Mapping[str, Network]:
         """A new copy of each network that `from_function` took in, with its present weights.
 
         A part goes by its `name`, if it has one, or else by the variable that held it.
         """
-        return {name: parts.extracted(self, name) for name in self.graph.get("parts", ())}
+        return parts.Parts(self)
 
     # Display and copying
 

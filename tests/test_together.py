@@ -42,7 +42,7 @@ def test_a_part_comes_back_whatever_its_nodes_are_called():
 def test_a_part_that_is_no_longer_whole_is_refused(change, message):
     inner = biased(1, 3, 1)
     with pytest.raises(fg.NetworkError, match=message):
-        change(from_function(lambda x: 2 * inner(x))).parts  # noqa: B018
+        change(from_function(lambda x: 2 * inner(x))).parts["inner"]
 
 
 def test_a_part_outlasts_simplify_with_a_constant_input():
@@ -57,6 +57,14 @@ def test_a_part_keeps_an_input_whose_links_are_gone():
     inner.set_weight("x1", "o1", 0.0)
     fg.edits.simplify(net := from_function(lambda a, b: inner(a, b)))
     assert_allclose(run(net.parts["inner"], np.c_[X, -X]), run(inner, np.c_[X, -X]))
+
+
+def test_a_part_that_is_pruned_away_leaves_the_others():
+    a, b = biased(1, 1), biased(1, 2, 1)
+    fg.edits.simplify(net := from_function(lambda x, k=0.0: k * a(x) + b(x)))
+    assert_allclose(run(net.parts["b"]), run(b))
+    with pytest.raises(fg.NetworkError, match="lost its output"):
+        net.parts["a"]
 
 
 def test_a_part_that_came_in_frozen_is_shared_when_it_thaws():
@@ -231,3 +239,26 @@ def test_a_clamp_holds_through_a_runge_kutta_step(node):
 
     outputs = fg.forward(from_function(model, dt=0.5), steps=3, clamp={node: 2}).outputs
     assert_allclose(outputs.ravel(), [0, 1, 2])
+
+
+def test_a_nonlinearity_of_your_own_is_guarded_whatever_its_name_and_domain():
+    cube = fg.Nonlinearity("cube", math.acosh, lambda s: 1 / math.sqrt(s * s - 1))
+    step = fg.Nonlinearity("step", lambda s: 3 * s, lambda s: 3.0)
+    net = from_function(lambda s: (np.where(s > 1, cube(s), 0), np.where(step(s), 1, 0)))
+    assert_allclose(run(net, [0, 2]), [[0, 0], [math.acosh(2), 1]])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, b=0.0: 1 / (1 + np.exp(-(x + b))),
+        lambda x, b=0.0: 1 / (np.exp(2 * x - b) + 1),
+        lambda x, b=0.0: np.exp(x + b) / (1 + np.exp(x + b)),
+    ],
+)
+def test_a_logistic_that_is_written_out_is_one(f):
+    net = from_function(f)
+    assert_allclose(run(net)[:, 0], f(X))
+    assert fg.gradient(net, [-1e4, 1e4], [0, 0]).vector.tolist() == [0]
+    fg.train(net, np.zeros(10), [1] * 3 + [0] * 7, cost="logistic")
+    assert run(net, [0]).item() == pytest.approx(0.3, abs=1e-4)

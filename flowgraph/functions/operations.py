@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from flowgraph.functions.expressions import Algebra, Expression, Term, needed
+from flowgraph.errors import NumericalError
+from flowgraph.functions.expressions import ONE, Algebra, Expression, Term, needed
 from flowgraph.nonlinearities import Nonlinearity, nonlinearity
+from flowgraph.nonlinearities.builtin import Builtin
 
 _SAME_NAME = (
     "exp expm1 log log1p sqrt square reciprocal sign floor "
@@ -17,7 +20,7 @@ _SAME_NAME = (
 _POWERS = {2: "square", 3: "cube", 0.5: "sqrt", -1: "reciprocal"}
 # These are finite, with a finite slope, wherever their argument is.
 _TOTAL = "sin cos tanh arctan arcsinh logistic softplus relu abs sign floor step square cube clip"
-_INSIDE = {"arccosh": 2.0, "parity": 2.0}  # a point of the domain, where 0.5 is none
+_POINTS = 0.5, 2.0, -0.5, -2.0, 0.0, 100.0, -100.0  # one of these is in any usual domain
 
 
 class Operations(Algebra):
@@ -27,6 +30,7 @@ class Operations(Algebra):
         super().__init__()
         self._square = nonlinearity("square")
         self._risky: set[Expression] = set()  # those that may be NaN or infinite
+        self._inside = functools.cache(_inside)
 
     def make(self, kind: Any, detail: Any, *arguments: Expression) -> Expression:
         made = super().make(kind, detail, *arguments)
@@ -55,7 +59,25 @@ class Operations(Algebra):
     def over(self, a: Term, b: Term) -> Term:
         if b.constant:
             return _scaled(a, 1 / b.factor if b.factor else math.inf)
-        return _scaled(self.times(a, self.apply("reciprocal", Term(1.0, b.of))), 1 / b.factor)
+        if growth := self._one_plus_exp(b.of):
+            # As one function it cannot overflow, and a cross-entropy knows it for a probability.
+            (s,), sign = growth.arguments, -1.0
+            if a.of is growth:
+                a, sign = Term(a.factor), 1.0
+            if s.kind == "sum" and len(s.arguments) == 1 and s not in self.pinned:
+                sign, s = sign * s.detail[0], s.arguments[0]
+            inverse = self.apply("logistic", Term(sign, s))
+        else:
+            inverse = self.apply("reciprocal", Term(1.0, b.of))
+        return _scaled(self.times(a, inverse), 1 / b.factor)
+
+    def _one_plus_exp(self, total: Expression) -> Expression | None:
+        """The exponential, if `total` is 1 + exp(s) and no variable holds either."""
+        if total.kind != "sum" or total.detail != (1, 1) or total.arguments[0] is not ONE:
+            return None
+        growth = total.arguments[1]
+        free = self.pinned.isdisjoint((total, growth))
+        return growth if free and _builtin(growth) == "exp" else None
 
     def power(self, a: Term, p: Term) -> Term:
         if p.constant:
@@ -78,7 +100,7 @@ class Operations(Algebra):
 
     def truth(self, a: Term) -> Term:
         """1 where a is not 0."""
-        if a.factor == 1 and a.of.kind == "apply" and a.of.detail.name == "step":
+        if a.factor == 1 and _builtin(a.of) == "step":
             return a
         return self.apply("step", self.apply("abs", a))
 
@@ -123,7 +145,7 @@ class Operations(Algebra):
             def harmless(old: Expression, arguments: list[Expression]) -> list[Expression]:
                 if not _partial(old):
                     return arguments
-                inside = Term(_INSIDE.get(old.detail.name, 0.5))
+                inside = Term(self._inside(old.detail))
                 return [self.whole(self._select(chosen, Term(1.0, arguments[0]), inside))]
 
             changed: dict[Expression, Expression] = {}
@@ -163,8 +185,22 @@ def _scaled(a: Term, factor: float) -> Term:
     return Term(a.factor * factor, a.of)
 
 
+def _builtin(made: Expression) -> str | None:
+    """The name of the built-in function that an expression applies. A user's may have any name."""
+    return made.detail.name if made.kind == "apply" and isinstance(made.detail, Builtin) else None
+
+
 def _partial(made: Expression) -> bool:
-    return made.kind == "apply" and made.detail.name.partition("(")[0] not in _TOTAL.split()
+    return made.kind == "apply" and (_builtin(made) or "").partition("(")[0] not in _TOTAL.split()
+
+
+def _inside(function: Nonlinearity) -> float:
+    """A point at which the function and its slope are finite."""
+    for point in _POINTS:
+        with contextlib.suppress(NumericalError):
+            if math.isfinite(function(point)) and math.isfinite(function.slope(point)):
+                return point
+    return _POINTS[0]
 
 
 _UFUNCS: dict[str, Callable[..., Term]] = {

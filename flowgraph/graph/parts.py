@@ -6,11 +6,11 @@ The part's nodes and parameters get its name as a prefix. Its other weights are 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NoReturn
 
 from flowgraph.branches import BIAS, Attributes, Node, is_bias, part_of, varies
-from flowgraph.errors import NetworkError
+from flowgraph.errors import NetworkError, NotFoundError
 from flowgraph.graph import insides
 
 Marks = dict[str, Any]
@@ -62,6 +62,30 @@ def branches_of(
             product = marks[v].get("product")
             branch = branch if product else branch | {"tie": ("part", name, (u, v))}
         yield names[u], names[v], branch
+
+
+class Parts(Mapping[str, Any]):
+    """A network's parts by name. Each is copied out when it is asked for."""
+
+    def __init__(self, net: Any) -> None:
+        self._net, self._names = net, net.graph.get("parts", {}).keys()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise NotFoundError(f"the network has no part {name!r}: it has {list(self)}")
+        return extracted(self._net, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<Parts {list(self)}>"
 
 
 def extracted(net: Any, name: str) -> Any:
