@@ -28,6 +28,10 @@ def duffing(u, q, v, p):
     return v, p[3] * u - p[0] * v - p[1] * q - p[2] * q * q * q
 
 
+def damper(u, q, v, p):
+    return v, p[3] * u - p[0] * v - p[1] * q - p[2] * v * v * v
+
+
 def hares(u, q, v, p):
     return (p[0] - p[1] * v) * q, (p[3] * q - p[2]) * v
 
@@ -124,7 +128,7 @@ def by_jax_sysid(memory, rates, u, y, guess, start, unknown):
         )
         with contextlib.redirect_stdout(io.StringIO()):
             model.fit([*y], [*u])
-        return float(model.Jopt) * u.shape[1] * len(u)
+        return float(model.Jopt) * u.shape[1]
 
     return fit
 
@@ -134,12 +138,21 @@ def dynamic_problems(size):
     rng = np.random.default_rng(0)
     for name, rates, true, start, records, steps in [
         ("Duffing, one record", duffing, [0.3, 4, 2, 5], (0.0, 0.0), 1, 20_000 // size),
-        ("Duffing, ten unknown starts", duffing, [0.3, 4, 2, 5], (0.0, 0.0), 10, 1000 // size),
+        (
+            "Cubic damper, ten unknown starts",
+            damper,
+            [0.3, 4, 0.2, 5],
+            (0.0, 0.0),
+            10,
+            1000 // size,
+        ),
         ("Lotka-Volterra", hares, [1.1, 0.4, 0.4, 0.1], (10.0, 5.0), 1, 400),
     ]:
         u, unknown = rng.normal(size=(records, steps, 1)), records > 1
-        starts = start + unknown * rng.normal(0, 0.2, (records, 2))
-        y = fg.forward(network(rates, true, start), u, state=dict(zip("qv", starts.T))).outputs
+        q, v = (start + unknown * rng.normal(0, 0.2, (records, 2))).T
+        y, step = np.empty_like(u), stepper(rates)
+        for t in range(steps):
+            y[:, t, 0], (q, v) = q, step(u[:, t, 0], q, v, true)
         y += rng.normal(0, 0.05 * y.std(), y.shape)
         yield name, (rates, u, y, true * np.array([1.2, 0.8, 1.2, 0.8]), start, unknown)
 

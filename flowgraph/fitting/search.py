@@ -44,18 +44,19 @@ class Search:
 
         return self._descend(self.data, state, _WARM, share)
 
-    def afresh(self) -> Found:
+    def afresh(self, hasty: bool) -> Found:
         """A long record may mislead a poor guess, so also try ever longer openings of it."""
         data, state, length = self.data, self.data.state, _GROWTH * self.unknown.shape[1]
         if length >= data.steps:
             return self.exact(state)
-        direct, lowest = self._descend(data, state, _COLD, lambda _: _ROUGH**2)
+        direct, lowest = self._descend(data, state, _COLD, lambda _: _ROUGH if hasty else _ROUGH**2)
         first, lengths = data.extents().T
         while length < _GROWTH * data.steps:
             opening = stretches(data, first, np.minimum(lengths, length))
             state, costs = self._descend(opening, state, _COLD, lambda _: _ROUGH)
             length *= _GROWTH
-        return self.exact(np.where((costs < lowest)[:, None], state, direct))
+        state = np.where((costs < lowest)[:, None], state, direct)
+        return (state, np.minimum(costs, lowest)) if hasty else self.exact(state)
 
     def _descend(self, data: Data, state: Any, steps: int, share: Any) -> Found:
         """Levenberg-Marquardt for each record, until it is promised under a `share` of its cost."""

@@ -101,6 +101,7 @@ class Starts:
     unknown: np.ndarray  # (records, states)
     bounds: np.ndarray  # (2, states)
     evidence: np.ndarray | None = None  # the mask that starts are fitted by, if not the data's
+    hasty: bool = False  # whether the weights are about to change, so the first fit may be rough
     _fits: dict[bytes, tuple[np.ndarray, float]] = field(default_factory=dict, init=False)
     _last: dict[str, Any] = field(default_factory=dict, init=False)
 
@@ -172,17 +173,21 @@ class Starts:
                 rival = self._fits[self._leader][1] if self.own_evidence else None
                 self._keep(key, self._search(snapshot).near(self._guess(snapshot), rival))
             else:
-                self._keep(key, self._search(snapshot).afresh())
+                self._keep(key, self._search(snapshot).afresh(self.hasty))
         return replace(self.data, state=self._fits[key][0])
 
     def forget(self) -> None:
         self._fits.clear()
         self._last.clear()
 
-    def restart(self, snapshot: Snapshot, state: np.ndarray) -> None:
+    def restart(self, snapshot: Snapshot, state: Any) -> None:
         """Forget earlier fits, and go on from these weights and starts."""
         self.forget()
         self._keep(snapshot.gains.constant.tobytes(), self._search(snapshot).exact(state))
+
+    def polish(self, snapshot: Snapshot) -> None:
+        """Make the fit for these weights exact."""
+        self.restart(snapshot, self.started(snapshot).state)
 
     def labelled(self, snapshot: Snapshot) -> StateArray:
         state: Any = StateArray.of(np.array(self.started(snapshot).state), snapshot.wiring)

@@ -135,6 +135,7 @@ def train(
         patterns = patterns.guessing(snapshot, getattr(resume, "state", None))
         if not len(snapshot.wiring.free_edges):
             return _starts_alone(snapshot.in_training().at(snapshot.weights), patterns)
+        patterns = replace(patterns, hasty=epochs != 0)
     if not len(snapshot.wiring.free_edges):
         raise NetworkError("the network has no free weight to train: add a trainable gain")
     if state is not None or horizon is not None:

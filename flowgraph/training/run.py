@@ -156,8 +156,9 @@ class _Run:
         if self.least == history.cost[history.kept] == math.inf:
             _refuse_start(problem, self.start.weights)
         if isinstance(starts := problem.patterns, Starts) and starts.own_evidence:
+            starts.polish(problem.at(weights))
             history.state = starts.labelled(problem.at(weights))
-            history.cost[history.kept] = problem.evaluate(weights, False).cost
+            history.cost[history.kept] = replace(problem, _kept=[]).evaluate(weights, False).cost
             if history.converged and not starts.settled(problem.at(weights)):
                 history.converged, history.reason = False, UNSETTLED
         return history, weights
