@@ -52,6 +52,18 @@ def test_the_default_finds_the_record(model, dt, steps, state, factor):
     assert_allclose(fg.gradient(net, None, d, state=history.state).cost, history.cost[history.kept])
 
 
+def test_a_stage_with_coulomb_friction_is_fitted_from_ones():
+    def stage(u, q=fg.State(), v=fg.State(), mass=2.7, viscous=5.8, coulomb=0.6):
+        return {"q": v, "v": (u - viscous * v - coulomb * np.sign(v)) / mass, "y": q}
+
+    net, t = fg.from_function(stage, dt=0.005), np.arange(5000)
+    u, true = 1.7 * np.sin(t / 130) + np.sign(np.sin(t / 47)), net.weights
+    y = fg.forward(net, u).outputs
+    net.weights = np.ones(3)
+    fg.train(net, u, y + 0.01 * y.std() * np.random.default_rng(0).normal(size=y.shape))
+    assert_allclose(net.weights, true, 0.02)
+
+
 def test_sparse_measurements_and_bounds_are_kept():
     net, d, true, _ = case(hares, 0.05, 1000, [3, 1 / 3, 1 / 3, 3])
     for _, _, branch in net.edges.data():
