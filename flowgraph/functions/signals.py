@@ -117,7 +117,8 @@ def _wrapped(result: Any) -> Any:
 
 
 def _each(operation: Callable[..., Term], *values: Any) -> Any:
-    return _wrapped(np.frompyfunc(_recorded(operation), len(values), 1)(*map(_plain, values)))
+    with np.errstate(all="ignore"):  # `where` tries functions outside their domains
+        return _wrapped(np.frompyfunc(_recorded(operation), len(values), 1)(*map(_plain, values)))
 
 
 class _Recorded:

@@ -32,7 +32,7 @@ def checked_vector(values: ArrayLike, wiring: Wiring) -> np.ndarray:
                 "parameters.update to go by name, or pass an array to go by position"
             )
     if np.count_nonzero(np.isfinite(vector)) < count:
-        place = np.argmin(np.isfinite(vector))
+        place = int(np.argmin(np.isfinite(vector)))
         raise ValueError(f"weight {place} is {vector[place]}: weights must be finite")
     return vector
 

@@ -93,14 +93,17 @@ class Custom:
     ) -> None:
         self._original, self._data, self._frozen, self._tables = original, data, frozen, tables
         self._code: Any = instructions and machine.Native(instructions, straight=True, stored=False)
-        self.compiled = bool(self._code) and _agrees(frozen, self._code.address)
-        if self.compiled:
+        if self._code and _agrees(frozen, self._code.address):
             self.address: int = self._code.address
         else:
             self._code = _SIGNATURE(functools.partial(_call_back, frozen))
             self.address = ctypes.cast(self._code, ctypes.c_void_p).value or 0
             jit.called_back.add(self.address)
             weakref.finalize(self, jit.called_back.discard, self.address)
+
+    @property
+    def compiled(self) -> bool:
+        return isinstance(self._code, machine.Native)
 
     def __call__(self, s: Any) -> Any:
         return self._frozen(s)
