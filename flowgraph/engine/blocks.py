@@ -85,7 +85,7 @@ def _groups(row: np.ndarray, below: np.ndarray, lengths: np.ndarray) -> np.ndarr
     ranked.sort()
     medians = ranked[lengths.cumsum() - lengths // 2 - 1] % span
     heights = np.where(lengths > 0, medians, 0)
-    (tall,), end, inside = (heights > 1).nonzero(), 0, []
+    (tall,), end, inside = (heights > 1).nonzero(), 0, list[int]()
     for first, height in zip(tall.tolist(), heights[tall].tolist()):
         if first >= end:
             inside += range(first + 1, end := first + height)

@@ -22,7 +22,7 @@ from flowgraph.support.indexing import integers
 IDENTITY = nonlinearity("identity").function
 
 
-class Rule(NamedTuple):
+class TermKind(NamedTuple):
     """How a branch that is no constant gain makes its term."""
 
     summand: Summand
@@ -31,7 +31,7 @@ class Rule(NamedTuple):
     depth: int  # how many slots it multiplies by
 
 
-class Gains(NamedTuple):
+class Weighted(NamedTuple):
     """Constant gains, and the initial values of delays."""
 
     target: np.ndarray
@@ -72,7 +72,7 @@ class Circuit:
         marks, before = insides.marks(net), insides.before(net)
         self.inputs = np.concatenate([nodes[k] for k in net.inputs])
         self.needed = None if wanted is None else self._needed(net, wanted)
-        self._rules: dict[Rule, int] = {}
+        self._rules: dict[TermKind, int] = {}
         self._gains, self._terms = [(_NONE,) * 4], [(_NONE,) * 5]
         self._factors, self._count = [_NONE], 0
         timed = self.backward and specimens.network.sequential
@@ -91,7 +91,7 @@ class Circuit:
                 if timed and isinstance(gain, Symbol) and not gain.time_reversed:
                     raise AssertionError("the tape is read from its end, so gains must be reversed")
                 self._branch(u, v, branch)
-        self.gains = Gains(*_joined(self._gains))
+        self.gains = Weighted(*_joined(self._gains))
         self.terms = Terms(*_joined(self._terms))
         self.rules, self.factors = list(self._rules), np.concatenate(self._factors)
 
@@ -150,7 +150,9 @@ class Circuit:
         shift: int = 0,
     ) -> None:
         sources, depth = self._nodes(u), len(factors)
-        rule = self._rules.setdefault(Rule(summand, *reference(function), depth), len(self._rules))
+        rule = self._rules.setdefault(
+            TermKind(summand, *reference(function), depth), len(self._rules)
+        )
         rules = np.empty(len(sources), np.int64)
         rules.fill(rule)
         if factors:

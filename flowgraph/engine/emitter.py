@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgraph.engine.blocks import find_blocks
-from flowgraph.engine.circuit import IDENTITY, Circuit, Gains, Terms
+from flowgraph.engine.circuit import IDENTITY, Circuit, Terms, Weighted
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import applied, cleared, elementwise, sparse
 from flowgraph.engine.layout import IMPULSE
@@ -75,7 +75,7 @@ class Emitter:
         self._kernels: list[tuple[Any, ...]] = [(elementwise, cleared, None)]
         self.served = integers(())
 
-    def emit(self, gains: Gains, terms: Terms, part: int = 0) -> None:
+    def emit(self, gains: Weighted, terms: Terms, part: int = 0) -> None:
         """Only operations of the same `part` may be fused."""
         if len(gains.edge):
             left = self._dense(*self._by_row(gains))
@@ -85,7 +85,7 @@ class Emitter:
             self._elementwise(terms)
         self._list(part)
 
-    def _by_row(self, gains: Gains) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _by_row(self, gains: Weighted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The row, origin and edge of each gain, sorted by the first two."""
         row = self._row[gains.target]
         by_row = order(row * self._circuit.size + gains.origin)

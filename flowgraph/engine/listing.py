@@ -17,6 +17,8 @@ Operations run by `turn`, and within a turn in the order that they were made. On
 left out. One that is `fusable` may be run by a sparse operation of the same `part`.
 """
 
+_WIDTH = ENTRY.itemsize // 8
+
 
 class Listing:
     """Entries whose `kernel` is a number, and the table that they share. It starts as `table`."""
@@ -48,7 +50,7 @@ class Listing:
     def ordered(self) -> np.ndarray:
         """All the entries in the order that they run."""
         rows = np.concatenate([entries.view(np.int64) for entries in self._entries])
-        rows, entries = rows.reshape(-1, len(ENTRY)), rows.view(ENTRY)
+        rows, entries = rows.reshape(-1, _WIDTH), rows.view(ENTRY)
         places = order(entries["turn"])
         return rows.take(places[entries["void"][places] == 0], axis=0).view(ENTRY)[:, 0]
 
@@ -57,7 +59,7 @@ class Listing:
         if np.count_nonzero(ops["fusable"]):
             self._fuse(ops)
         code = Code(table=np.concatenate(self._tables, dtype=np.int32).tobytes())
-        code.extend(self._kernels, ops.view(np.int64).reshape(-1, len(ENTRY))[:, :FIELDS])
+        code.extend(self._kernels, ops.view(np.int64).reshape(-1, _WIDTH)[:, :FIELDS])
         return code
 
     def _fuse(self, ops: np.ndarray) -> None:

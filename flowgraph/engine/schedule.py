@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from flowgraph.engine.arrangement import Loop
-from flowgraph.engine.circuit import Circuit, Gains, Terms
+from flowgraph.engine.circuit import Circuit, Terms, Weighted
 from flowgraph.engine.emitter import Emitter, Rows
 from flowgraph.engine.implicit import Role
 from flowgraph.engine.kernels import advance
@@ -27,7 +27,7 @@ from flowgraph.support.indexing import integers, marked
 _MANY_BLOCKS = 6
 _UNCACHED = 1 << 16  # gains
 
-_Branches = TypeVar("_Branches", Gains, Terms)
+_Branches = TypeVar("_Branches", Weighted, Terms)
 
 
 class Schedule(NamedTuple):
@@ -91,7 +91,7 @@ class Scheduler:
             self._listing.code(ops), circuit.size, ports, circuit.carried, self._served
         )
 
-    def _once(self, nodes: np.ndarray, turns: np.ndarray, gains: Gains, terms: Terms) -> None:
+    def _once(self, nodes: np.ndarray, turns: np.ndarray, gains: Weighted, terms: Terms) -> None:
         """Emit what is computed once in a step."""
         back = self._circuit.backward
         rows = Rows(nodes, turns, self._layout.slot[nodes], self._write[nodes], self._held[nodes])
@@ -108,7 +108,7 @@ class Scheduler:
             copied = (counts >= _UNCACHED) | (2 * np.bincount(stage, free) < counts)
             self._mirror(_some(gains, copied[stage] & (gains.origin > IMPULSE)), 1)
 
-    def _mirror(self, gains: Gains, direction: int) -> None:
+    def _mirror(self, gains: Weighted, direction: int) -> None:
         if len(gains.edge) >= FEWEST_MIRRORED:
             size = self._circuit.size
             keys = gains.origin * size + self._layout.slot[gains.target]

@@ -60,7 +60,9 @@ class Reading:
                 )
         if self.products:
             self._check_products(net)
-        self.names = {name: self.names[name] for name in branches.in_order(self.names)}
+        self.names: dict[str, int] = {
+            name: self.names[name] for name in branches.in_order(self.names)
+        }
 
     def _edge(self, number: int) -> Edge:
         return self.nodes[self.sources[number]], self.nodes[self.targets[number]]
@@ -87,11 +89,11 @@ class Reading:
         self.inputs, self.outputs = ports(marked, "input"), ports(marked, "output")
         for side in "input", "output":
             first: dict[Any, int] = {}
-            for k, marks in marked:
-                if side in marks and (other := first.setdefault(marks[side], k)) != k:
+            for k, port in marked:
+                if side in port and (other := first.setdefault(port[side], k)) != k:
                     raise NetworkError(
                         f"{self.nodes[other]!r} and {self.nodes[k]!r} both have {side}="
-                        f"{marks[side]!r}, so their order is unknown: give them different numbers"
+                        f"{port[side]!r}, so their order is unknown: give them different numbers"
                     )
         return instant
 
@@ -102,11 +104,7 @@ class Reading:
         self.varying: dict[int, Symbol | None] = {}
         self.arrays: dict[int, np.ndarray] = {}
         self.frozen, self.values = frozen, values = set[int](), list[float]()
-        self.ties, self.names, self.limits = (
-            dict[int, int](),
-            dict[str, int](),
-            dict[int, Interval](),
-        )
+        self.ties, self.limits, self.names = dict[int, int](), dict[int, Interval](), {}
         leaders: dict[Hashable, int] = {}
         bounded, ends = None, branches.OPEN  # the last bounds that were checked
         for edge, branch in enumerate(edges):

@@ -7,7 +7,7 @@ memory. The folded network has a gain for each link, and the chain rule gives th
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ class Folding:
         self._edge = edge = np.full(len(sources), -1)
         edge[others] = np.arange(len(others))
 
-        def nodes(some: Iterable[int]) -> list[int]:
+        def nodes(some: Collection[int]) -> list[int]:
             return self.node[integers(some)].tolist()
 
         def edges(by_edge: dict[int, Any]) -> dict[int, Any]:
@@ -62,7 +62,7 @@ class Folding:
         frozen = edge[integers(whole.frozen)]
         later = np.append(others, self._strengths)
         ends = self.node[np.array((sources[np.append(others, links)], targets[later]))]
-        rows: Any = [*map(memoryview, ends)]  # which read like lists, in a fifth of the memory
+        rows: Any = [row.data for row in ends]  # these read like lists, in a fifth of the memory
         self.wiring = Wiring(
             [whole.nodes[node] for node in np.flatnonzero(~sums).tolist()],
             rows[0],
