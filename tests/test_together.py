@@ -262,3 +262,9 @@ def test_a_logistic_that_is_written_out_is_one(f):
     assert fg.gradient(net, [-1e4, 1e4], [0, 0]).vector.tolist() == [0]
     fg.train(net, np.zeros(10), [1] * 3 + [0] * 7, cost="logistic")
     assert run(net, [0]).item() == pytest.approx(0.3, abs=1e-4)
+
+
+def test_time_constants_are_read_inside_a_part():
+    timed = fg.analysis.continuous_time(fg.layered([1, 1]), 0.2, tau=3.0, train_tau=True)
+    net = from_function(lambda x: 2 * timed(x))
+    assert fg.analysis.time_constants(net) == pytest.approx({"timed.o1": 3})

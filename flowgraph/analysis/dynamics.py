@@ -14,6 +14,7 @@ from flowgraph.branches import Node, is_bias
 from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
 from flowgraph.engine.loops import Loops
 from flowgraph.errors import NetworkError, listing
+from flowgraph.graph.table import time_constant
 from flowgraph.graph.wiring import read
 from flowgraph.network import Network, require_network
 from flowgraph.program import forward
@@ -157,17 +158,10 @@ def time_constants(net: Network) -> dict[Node, float]:
     2.0
     """
     require_network(net)
-    steps = {node: dt for node, dt in net.nodes.data("dt") if (node, "gap") in net}
-    if not steps:
+    nodes = [node for node, dt in net.nodes.data("dt") if dt and (node, "gap") in net]
+    if not nodes:
         raise NetworkError("the network has no time constants: make it with continuous_time")
-
-    def ratio(node: Node) -> float:
-        if (node, "rate") in net:
-            return float(np.logaddexp(0, net[_ONE][net.sum_of((node, "rate"))]["weight"]))
-        share = net[node, "gap"][node, "next"]["weight"]
-        return -math.log1p(-share) if share < 1 else math.inf
-
-    return {node: dt / max(ratio(node), 1e-300) for node, dt in steps.items()}
+    return {node: time_constant(net, node) for node in nodes}
 
 
 @dataclass(frozen=True)
