@@ -20,7 +20,7 @@ LEVEL = fg.State(fg.Parameter(6.0, bounds=(0, FULL)))
 
 
 def tanks(u, upper=LEVEL, lower=LEVEL, pump=0.15, drain=0.16, fill=0.15, out=0.16, spill=0.5,
-          brim=10.5, leak=0.0, direct=0.0, zero=0.0, bend=0.0, kinks=(0.0, 0.0, 0.0)):  # fmt: skip
+          brim=9.0, leak=0.0, direct=0.0, zero=0.0, bend=0.0, kinks=(0.0, 0.0, 0.0)):  # fmt: skip
     """A step of Torricelli's law. Cross-validation chose leak, direct and the sensor's curve."""
     first, second = np.sqrt(np.maximum(np.stack([upper, lower]), 0) + 0.01)
     filled = upper + pump * u - drain * first
