@@ -123,6 +123,14 @@ def test_the_starts_of_many_short_records_do_not_pass_for_coloured_noise():
     assert_allclose(hits.mean(), 0.95, atol=0.015)
 
 
+def test_a_start_has_an_error_with_the_weights_held():
+    (net := fg.from_function(lag)).freeze("pole", "gain")
+    u = np.sin(np.arange(200) / 9)
+    errors = fg.uncertainty(net, u, lag_run(u, 2), state="fit")  # the wrong weights leave a drift
+    assert "correlated in time" in str(errors) and not errors.stderr
+    assert 0 < errors.state_stderr["y"][0] == pytest.approx(errors.band().stderr[0, 0])
+
+
 def test_a_parameter_that_a_start_can_replace_is_named():
     net = fg.from_function(lambda q=fg.State(1.0), a=0.9, c=2.0: {"q": a * q, "y": c * q})
     errors = fg.uncertainty(

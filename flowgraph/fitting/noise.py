@@ -65,10 +65,12 @@ class Noise(NamedTuple):
         Both are (rows, outputs, estimates). The filters are transposed, so they run backward.
         """
         effects = effects * self.deviations[:, None]
-        if self.coloured:
+        if self.coloured and effects.size:
             from scipy.signal import lfilter
 
             for k, denominator in enumerate(self.denominators):
+                if len(denominator) == 1:
+                    continue
                 measured = _measured(data, k)
                 column = effects[measured, k]
                 for _, rows, stack in stacks(_only(data, measured), column[:, None]):

@@ -31,7 +31,9 @@ _turns = threading.RLock()  # restarts in threads show their weights in one netw
 
 def watchers(given: Any, name: str) -> list[Watcher]:
     listed = list(given) if isinstance(given, Iterable) else [given]
-    if not all(callable(watcher) and not isinstance(watcher, type) for watcher in listed):
+    for kind in (watcher.__name__ for watcher in listed if isinstance(watcher, type)):
+        raise ValueError(f"{name}={kind} is a class: call it, as in {kind}(...)")
+    if not all(map(callable, listed)):
         raise ValueError(f"{name}={given!r}: give a function of the progress, or a list of them")
     return listed
 
