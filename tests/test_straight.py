@@ -22,9 +22,9 @@ few = settings(max_examples=settings().max_examples // 12)
 @pytest.fixture
 def made(monkeypatch):
     """The lanes of each code that is compiled."""
-    lanes, code = [], straight.Code
+    lanes, code = [], straight.OwnCode
     monkeypatch.setattr(
-        straight, "Code", lambda t, *a, **k: lanes.append(t.lanes) or code(t, *a, **k)
+        straight, "OwnCode", lambda t, *a, **k: lanes.append(t.lanes) or code(t, *a, **k)
     )
     return lanes
 

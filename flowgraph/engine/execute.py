@@ -100,7 +100,7 @@ def execute(
 
     shares = shares_for(each, count)
     own = -(-count // shares)
-    linked: Linked | straight.Code
+    linked: Linked | straight.OwnCode
     if data.steps > 1 and _mostly_calls(plan, own) and repays(plan, calls * data.steps):
         long = plan.forward.size * data.steps * jit.VECTOR_BITS // 8 > 8 * _TAPE_BYTES
         lanes = 1 if long else min(1 << (own - 1).bit_length(), plan.vector)

@@ -48,7 +48,7 @@ class Job(NamedTuple):
     """Calls of the driver on ranges of the same data. Each adds its gradient to a `vector`."""
 
     plan: Plan
-    linked: Linked | straight.Code
+    linked: Linked | straight.OwnCode
     weights: np.ndarray
     data: Data
     observed: np.ndarray = NO_SPANS

@@ -22,7 +22,7 @@ Taps = dict[Signal, tuple[Signal, int]]
 """For each past signal, the one at the head of its delay line, and how many steps back it is."""
 
 
-def code(plan: Plan, units: straight.Units, lead: int) -> straight.Code:
+def code(plan: Plan, units: straight.Units, lead: int) -> straight.OwnCode:
     step = straight.Step(plan, units)
     outputs = [step.frame[slot] for slot in plan.output_slots[1:].tolist()]
     earlier, taps = dict(zip(step.past, step.state)), Taps()
@@ -43,7 +43,7 @@ def code(plan: Plan, units: straight.Units, lead: int) -> straight.Code:
     t = jit.Target(plan.bits, 1)
     past = -(-lead // t.vector) * t.vector
     options = stages, taps, outputs, past
-    return straight.Code(t, step, _drive, *options, room=len(known) * (past + _BLOCK))
+    return straight.OwnCode(t, step, _drive, *options, room=len(known) * (past + _BLOCK))
 
 
 @jit.takes("F")

@@ -19,9 +19,9 @@ from flowgraph.simd.trace import Pointer, Value, Variable, loop
 
 def code(
     plan: Plan, units: straight.Units, lanes: int, varied: tuple[int, ...], cost: str
-) -> straight.Code:
+) -> straight.OwnCode:
     abreast = Abreast(plan, units, lanes, varied, len(plan.outputs) // 2)
-    return straight.Code(jit.Target(plan.bits, 1), abreast.step, _drive, abreast, cost)
+    return straight.OwnCode(jit.Target(plan.bits, 1), abreast.step, _drive, abreast, cost)
 
 
 @jit.takes("F")

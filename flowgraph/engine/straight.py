@@ -76,7 +76,7 @@ class _StepBack:
         self.rule = [end for pairs in self.ends.values() for pair in pairs for end in pair]
 
 
-class Code:
+class OwnCode:
     """A traced driver in memory, which a `Job` runs as it does a linked plan."""
 
     calls_back = False
@@ -98,7 +98,7 @@ class Code:
         self._record = array("q", self.header)
         self.drive, self.record = self._native.address, self._record.buffer_info()[0]
 
-    def changed(self, *held: Any, **fields: int) -> Code:
+    def changed(self, *held: Any, **fields: int) -> OwnCode:
         """A copy with other fields in its header, which point into what it holds."""
         other = copy.copy(self)
         other.header, other._held = self.header._replace(**fields), held
@@ -107,10 +107,10 @@ class Code:
         return other
 
 
-_codes: WeakKeyDictionary[Plan, tuple[np.ndarray, dict[Any, Code]]] = WeakKeyDictionary()
+_codes: WeakKeyDictionary[Plan, tuple[np.ndarray, dict[Any, OwnCode]]] = WeakKeyDictionary()
 
 
-def code(make: Callable[..., Code], plan: Plan, weights: np.ndarray, *options: Any) -> Code:
+def code(make: Callable[..., OwnCode], plan: Plan, weights: np.ndarray, *options: Any) -> OwnCode:
     """`make(plan, units, *options)`, which is made once and lives as long as the plan."""
     if plan not in _codes:
         frozen = plan.position[plan.wiring.free < 0]
@@ -126,7 +126,7 @@ def code(make: Callable[..., Code], plan: Plan, weights: np.ndarray, *options: A
 
 def whole(
     plan: Plan, units: Units, lanes: int, cost: str | None, want: Want, slots: Sequence[int] | None
-) -> Code:
+) -> OwnCode:
     """Code that observes these `slots` of the last network, or else those that a call lists."""
     step = Step(plan, units)
     back = _StepBack(plan, step, want) if cost else None
@@ -135,7 +135,7 @@ def whole(
     results = [*back.outputs, *back.state, *back.rule, *seen.values()] if back else []
     taped = [signal for signal in needed(results) if signal.kind == "tape"]
     options = back, cost, taped, seen, slots
-    return Code(jit.Target(plan.bits, lanes), step, _drive, *options, tape=len(taped) + bool(back))
+    return OwnCode(jit.Target(plan.bits, lanes), step, _drive, *options, tape=len(taped) + bool(back))
 
 
 class Rows:

@@ -127,9 +127,9 @@ class Abreast:
             yield lane, each.compute(self._own, lanes)
 
 
-def _code(plan: Plan, *options: Any) -> straight.Code:
+def _code(plan: Plan, *options: Any) -> straight.OwnCode:
     abreast = Abreast(plan, *options)
-    return straight.Code(jit.Target(plan.bits, 1), abreast.step, _drive, abreast)
+    return straight.OwnCode(jit.Target(plan.bits, 1), abreast.step, _drive, abreast)
 
 
 @jit.takes("F")
