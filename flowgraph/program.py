@@ -225,7 +225,7 @@ def _prepared(
     """The snapshot to run, which with a clamp is a derived one, and its data."""
     data = snapshot.read(x, d, mask, cost, state, steps)
     if clamp is not None:
-        snapshot = clamped(snapshot, data, clamp, cost)
+        snapshot = clamped(snapshot, data, clamp, cost, x)
         if state is not None:
             snapshot.start(data, state)  # gates change which nodes a loop solves for
     return snapshot, data

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from test_engine import assert_right, wide_and_sparse
 
 import flowgraph as fg
-from flowgraph.engine import execute, job, team, workers
+from flowgraph.engine import execute, job, plan, team, workers
 from flowgraph.errors import NumericalError
 from flowgraph.running.folding import Folding
 
@@ -21,6 +21,7 @@ def large(monkeypatch):
     monkeypatch.setattr(team, "helping", lambda count: teams.append(count) or helping(count))
     for owner, name in (execute, "_NARROW_BYTES"), (job, "_WORK_PER_THREAD"), (team, "PART"):
         monkeypatch.setattr(owner, name, 8)
+    monkeypatch.setattr(plan.Plan, "sparse", True)
     fg.set_threads(3)
     yield teams
     fg.set_threads(None)

@@ -132,7 +132,7 @@ class Frame:
         # Without loops, the body of an operation may as well run after it.
         for op in map(schedule.code.__getitem__, range(len(schedule.code))):
             function, adds, *options = op.kernel
-            rows = {sparse: self._sparse, dense: self._dense}.get(function, self._elementwise)
+            rows: Any = {sparse: self._sparse, dense: self._dense}.get(function, self._elementwise)
             for row, terms in list(rows(op, *options)):
                 before = self._terms[op.addend + row] if adds else []
                 self._terms[op.target + row] = before + terms
@@ -151,7 +151,7 @@ class Frame:
 
     def _factors(self, slot: int, whole: bool = False) -> Term:
         """A slot's signal. A product is left in two if one is fixed, or if taken `whole`."""
-        if len(terms := self._terms.get(slot, ())) == 1:
+        if len(terms := self._terms.get(slot, [])) == 1:
             gain, signal = self._equations.split(terms[0])
             if gain.fixed or whole:
                 return gain, signal

@@ -19,7 +19,7 @@ from flowgraph.simd import jit
 
 REPAYING_STEPS = 64_000  # compiling an operation takes about as long as calling it so often
 _MOST_STRAIGHT = 6000  # multiply-adds in a step
-_WORK_PER_OPERATION = 50  # larger operations run as well in the kernels' vectors
+_WORK_PER_OPERATION = 30  # larger operations run as well in the kernels' vectors
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _NARROW_BYTES = 1 << 13  # in a lane of a frame; from here on, empty lanes crowd the cache
 _TAPE_BYTES = 1 << 27
@@ -28,7 +28,7 @@ _TAPE_BYTES = 1 << 27
 def lanes_for(plan: Plan, count: int, steps: int) -> int:
     """How many of a thread's `count` patterns run abreast, with a tape of `steps` frames."""
     vector, frame = plan.vector, plan.forward.size * plan.bits // 8
-    if 1 < count < vector and frame >= _NARROW_BYTES and not plan.layout.loops:
+    if 1 < count < vector and frame >= _NARROW_BYTES and plan.sparse and not plan.layout.loops:
         lanes = 1 << (count - 1).bit_length()
         while lanes > 1 and lanes * frame * steps > 8 * _TAPE_BYTES:
             lanes //= 2
@@ -91,9 +91,9 @@ def execute(
                 return total, vector
             vector[:] = 0
 
-    each = work * data.steps
-    if (members := _team_for(plan, count, data.steps if cost else 1, each)) > 1:
-        kernels = plan.linked(lanes_for(plan, count, data.steps if cost else 1), cost, want, True)
+    each, tape = work * data.steps, data.steps if cost else 1
+    if (members := _team_for(plan, count, tape, each)) > 1:
+        kernels = plan.linked(lanes_for(plan, count, tape), cost, want, True)
         with team.helping(members - 1):
             job = Job(plan, kernels, weights, data, observed, out, final)
             return job.all(vector, each // members, 1), vector
@@ -109,15 +109,16 @@ def execute(
         slots = tuple(observed[1:].tolist()) if ports else None
         linked = straight.code(straight.whole, plan, weights, lanes, cost, want, slots)
     else:
-        linked = plan.linked(lanes_for(plan, own, data.steps if cost else 1), cost, want)
+        linked = plan.linked(lanes_for(plan, own, tape), cost, want)
     return Job(plan, linked, weights, data, observed, out, final).all(vector, each, shares), vector
 
 
 def _team_for(plan: Plan, count: int, steps: int, each: int) -> int:
-    """The threads that share each step. One tile takes much the same time however few its lanes."""
-    if plan.work < 8 * team.PART or count > plan.vector or plan.layout.loops:
+    """The threads that share each step of a large network, if the items make only one tile."""
+    if plan.work < 8 * team.PART or plan.layout.loops or plan.forward.code.calls_back:
         return 1
-    return 1 if plan.forward.code.calls_back else shares_for(1, each)
+    alone = count <= min(plan.vector, lanes_for(plan, count, steps))
+    return shares_for(1, each) if alone else 1
 
 
 def _mostly_calls(plan: Plan, count: int) -> bool:

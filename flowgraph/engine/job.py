@@ -23,7 +23,7 @@ _WORK_PER_THREAD = 800_000  # multiply-adds; below this, a thread costs more tha
 _WORK_PER_CALL = 1_000_000_000
 _PARTS = 4  # for each thread, if there are enough rows
 _ROWS_PER_PART = 512  # a part has a gradient of its own to clear and to add
-_KEPT_BYTES = 1 << 28
+_KEPT_BYTES = 1 << 29
 _INTEGERS = jit.Target(64, 1)
 _NOTHING = {bits: np.empty((0, 0), f"float{bits}") for bits in (32, 64)}
 
@@ -71,7 +71,8 @@ class Job(NamedTuple):
             total += self.share(vectors, first, end, shares)
         if len(vector):
             with np.errstate(all="ignore"):
-                np.add.reduce(vectors, out=vector)
+                for k in range(parts):
+                    vector += vectors[k]
         return total
 
     def run(self, vector: np.ndarray, first: int, end: int) -> float:

@@ -18,7 +18,7 @@ from flowgraph.engine.operation import FIELDS, Call, kernel, run, vectors
 from flowgraph.engine.rule import derivative
 from flowgraph.simd.elementary import Formula
 from flowgraph.simd.mapping import each
-from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, sums, when
+from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, repeat, sums, when
 
 Step = Callable[[Value, Value], Value]
 Summand = Callable[[Call, Any, Value, Value], Value]
@@ -133,25 +133,30 @@ def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, .
     def summed(row: Value) -> Value:
         total, y = start(c, adds, row, 0, c.lanes), c.taped(op.source + row).load(c.lanes)
         length, sources = op.table[at.value], op.table + at.value + 1
-        # A narrow tile has too few lanes to hide the wait for each multiply-add.
-        chains = 4 if c.lanes < c.t.vector else 1
-        totals = [total, *(Variable(c.frame.zeros(c.lanes)) for _ in range(chains - 1))]
-        for first, size in blocks(length, sorted({max(gradient, chains), 1}, reverse=True)):
-            signals = [c.slot(sources[first + k]).load(c.lanes) for k in range(size)]
-            positions = [
-                weight.value + first + k if packed else sources[length + first + k]
-                for k in range(size)
-            ]
-            for signal, position, part in zip(signals, positions, itertools.cycle(totals)):
-                part.value = signal.fma(c.w[position], part.value)
-            if gradient and packed:
-                slopes = sums([_dot(c, y, signal) for signal in signals])
-                (c.g + positions[0]).store((c.g + positions[0]).load(size) + slopes)
-            elif gradient:
-                _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals])
+        done = Variable(0)
+
+        def add(size: int, totals: list[Variable]) -> None:
+            for _ in repeat(lambda: done.value + size <= length):
+                places = [done.value + k for k in range(size)]
+                signals = [c.slot(sources[k]).load(c.lanes) for k in places]
+                positions = [weight.value + k if packed else sources[length + k] for k in places]
+                for signal, position, part in zip(signals, positions, itertools.cycle(totals)):
+                    part.value = signal.fma(c.w[position], part.value)
+                if gradient:
+                    _scatter(c.g, positions, [_dot(c, y, signal) for signal in signals], packed)
+                done.value += size
+
+        if c.lanes < c.t.vector:
+            # In a long row, too few lanes cannot hide the wait for each multiply-add.
+            with when(length >= 8):
+                add(4, totals := [total, *(Variable(c.frame.zeros(c.lanes)) for _ in range(3))])
+                total.value = pairwise([part.value for part in totals])
+        elif gradient > 1:
+            add(gradient, [total])
+        add(1, [total])
         at.value += 1 + (length if packed else 2 * length)
         weight.value += length
-        return pairwise([part.value for part in totals])
+        return total.value
 
     if c.lanes < c.t.vector or not then:
         for row in map(taken, loop(op.count)):
@@ -211,9 +216,14 @@ def sparse_gradient(c: Call) -> None:
         _scatter(c.g, [gain[2] for gain in gains], [total.value for total in totals])
 
 
-def _scatter(g: Pointer, positions: list[Value], vectors: list[Value]) -> None:
-    """Add the sum of each vector at its position."""
+def _scatter(
+    g: Pointer, positions: list[Value], vectors: list[Value], packed: bool = False
+) -> None:
+    """Add the sum of each vector at its position. Those are in a row if `packed`."""
     totals = sums(vectors)
+    if packed:
+        (g + positions[0]).store((g + positions[0]).load(len(positions)) + totals)
+        return
     for k, position in enumerate(positions):
         g[position] += totals[k]
 

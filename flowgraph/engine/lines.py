@@ -41,9 +41,9 @@ def code(plan: Plan, units: straight.Units, lead: int) -> straight.OwnCode:
         stages.append([signal for signal in waiting if heads[signal] <= known])
         known.update(stages[-1])
     t = jit.Target(plan.bits, 1)
-    past = -(-lead // t.vector) * t.vector
-    options = stages, taps, outputs, past
-    return straight.OwnCode(t, step, _drive, *options, room=len(known) * (past + _BLOCK))
+    kept = -(-lead // t.vector) * t.vector
+    options = stages, taps, outputs, kept
+    return straight.OwnCode(t, step, _drive, *options, room=len(known) * (kept + _BLOCK))
 
 
 @jit.takes("F")

@@ -111,6 +111,11 @@ class Plan:
         return bool(self.store.owner[self.wiring.trained[0]].all())
 
     @cached_property
+    def sparse(self) -> bool:
+        """Whether most of the time goes to gains outside dense blocks, which take a vector each."""
+        return bool(10 * np.count_nonzero(self.store.owner) < 9 * len(self.store.owner))
+
+    @cached_property
     def output_slots(self) -> np.ndarray:
         return self.slots(self.outputs)
 

@@ -135,7 +135,9 @@ def whole(
     results = [*back.outputs, *back.state, *back.rule, *seen.values()] if back else []
     taped = [signal for signal in needed(results) if signal.kind == "tape"]
     options = back, cost, taped, seen, slots
-    return OwnCode(jit.Target(plan.bits, lanes), step, _drive, *options, tape=len(taped) + bool(back))
+    return OwnCode(
+        jit.Target(plan.bits, lanes), step, _drive, *options, tape=len(taped) + bool(back)
+    )
 
 
 class Rows:

@@ -22,6 +22,7 @@ from flowgraph.simd.trace import Pointer, Value, Variable, call, integer, loop, 
 PART = 1 << 13  # gains; a part takes some microseconds, beside a tenth of one to hand it over
 _PATIENCE = 1 << 15  # looks at a helper's last part; on a busy machine, giving way takes far longer
 _ROWS = 16  # parts end on whole vectors, since a kernel may write back what follows its rows
+_BLOCKS = dense.dense, dense.dense_gradient
 
 # The process has one board, with the operation that is being shared. A caller that finds it in
 # use runs all its parts itself.
@@ -71,9 +72,9 @@ def _parts(code: Code, result: Code, op: Op) -> Iterator[tuple[Op, tuple[int, in
                 part = _rows(code, result, op, first, row)
                 yield part._replace(table=start, weight=op.weight + before), (first, row)
                 first, start, before = row, place, gains
-    elif function is not dense.dense_gradient:
+    else:
         # A block's gains take vectors whatever the lanes, so many more of them fill a part.
-        rows = 8 * PART // op.depth if function is dense.dense else PART
+        rows = 8 * PART // op.depth if function in _BLOCKS else PART
         rows = -(-max(rows, 1) // _ROWS) * _ROWS
         for first in range(0, op.count, rows):
             end = min(first + rows, op.count)
@@ -84,8 +85,10 @@ def _rows(code: Code, result: Code, op: Op, first: int, end: int) -> Op:
     function, op = op.kernel[0], op._replace(count=end - first)
     if function is kernels.sparse_gradient:
         return op._replace(table=op.table + 3 * first)
-    op = op._replace(target=op.target + first, addend=op.addend + first)
-    if function is dense.dense:
+    op = op._replace(target=op.target + first)
+    if function is not dense.dense_gradient:  # whose `addend` is the size of a frame
+        op = op._replace(addend=op.addend + first)
+    if function in _BLOCKS:
         return op._replace(weight=op.weight + first * op.row_step)
     if function is kernels.elementwise and first:
         factors = [slot + first for slot in code.table[op.table : op.table + op.depth]]
