@@ -26,9 +26,9 @@ from flowgraph.support.ranges import WHOLE, check
 from flowgraph.training.baseline import FITTED, beats, constant_costs, unexplained
 from flowgraph.training.loop import train
 from flowgraph.training.marquardt import MAX_WEIGHTS
-from flowgraph.training.searches import RELIABLE
 
 _TOLERANCE = 0.1
+_RELIABLE = 200  # held-out rows, from which their verdict is enough by itself
 _EXACT = 1e-5  # a cost this far below that of a constant output is as good as 0
 
 
@@ -168,7 +168,7 @@ def _limit(first: float, constant: float, tolerance: float | None) -> float:
 def _training_limit(whole: Stage, constant: float, tolerance: float | None) -> float:
     """A few held-out rows can miss great harm. The training cost may lose only the fitted noise."""
     held = whole.problem.validation
-    if held is None or held.rows >= RELIABLE:
+    if held is None or held.rows >= _RELIABLE:
         return math.inf
     noise = min(whole.size / whole.problem.targets, 1 / 2)
     return _limit(whole.costs[0] + abs(whole.costs[0]) * noise / (1 - noise), constant, tolerance)

@@ -12,9 +12,6 @@ from flowgraph.training.baseline import FITTED, NOISELESS, unexplained
 from flowgraph.training.course import LONG_TRIAL, STEPS, TRIAL, Course
 from flowgraph.training.objective import Objective
 
-RELIABLE = 200
-"""The held-out rows from which their verdict counts in full."""
-
 FEW = 40
 """With fewer patterns, a fifth of them is too few to judge by, and the job is to fit them all."""
 
