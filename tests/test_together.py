@@ -268,3 +268,11 @@ def test_time_constants_are_read_inside_a_part():
     timed = fg.analysis.continuous_time(fg.layered([1, 1]), 0.2, tau=3.0, train_tau=True)
     net = from_function(lambda x: 2 * timed(x))
     assert fg.analysis.time_constants(net) == pytest.approx({"timed.o1": 3})
+
+
+def test_a_clamp_is_not_paired_against_its_index():
+    pd = pytest.importorskip("pandas")
+    net, x = from_function(lambda x: {"u": 2 * x}), pd.DataFrame({"x": [1.0, 2, 3]})
+    assert run(net, x, clamp={"u": 5 * x.x}).ravel().tolist() == [5, 10, 15]
+    with pytest.raises(ValueError, match="indexes of x and the clamp of 'u' disagree"):
+        run(net, x[::-1], clamp={"u": x.x})
