@@ -11,7 +11,8 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = [*sorted((ROOT / "examples").glob("[!_]*.py")), ROOT / "examples/benchmark/run.py"]
+BENCHMARKS = [ROOT / f"examples/benchmark/{name}.py" for name in ("run", "planning")]
+EXAMPLES = [*sorted((ROOT / "examples").glob("[!_]*.py")), *BENCHMARKS]
 EXTRAS = "neat", "torch", "onnx", "onnxruntime", "dask", "sympy", "jax"
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
 
