@@ -151,3 +151,11 @@ def test_a_validation_set_follows_the_training_set():
     nets = [fg.layered([2, 2]) for _ in held]
     a, b = (fg.train(n, x, d, validation=v, epochs=3) for n, v in zip(nets, held))
     assert_allclose(a.validation, b.validation)
+
+
+def test_one_level_of_the_columns_may_hold_the_names():
+    net = fg.layered([["age", "height"], 1])
+    pivoted = pd.DataFrame({("mean", "Height"): X[:, 1], ("mean", "age"): X[:, 0]})
+    assert_array_equal(fg.forward(net, pivoted).outputs, fg.forward(net, X).outputs)
+    with pytest.raises(ValueError, match="lacks 'height'"):
+        fg.forward(net, pivoted.rename(columns={"Height": "mass"}))

@@ -54,7 +54,10 @@ def order(
             label if label in known else spelled.get(spelling(label), label) for label in given
         ]
     if known.isdisjoint(given):
-        return None
+        # One level of a MultiIndex may hold the names, as after a pivot.
+        levels = zip(*given) if all(isinstance(label, tuple) for label in given) else ()
+        places = (order(level, wanted, name, after) for level in levels)
+        return next((found for found in places if found is not None), None)
     counts = Counter(given)
     faults = {
         "lacks": [node for node in wanted if node not in counts],
