@@ -321,6 +321,7 @@ def into_floats(x):
         (lambda x, n=3: sum(x for _ in range(n)), "is a parameter"),
         (lambda x: x / 0, "multiplied by inf"),
         (lambda x: x + np.nan, "constant nan"),
+        (lambda x: np.sin(x * np.nan), "constant nan"),
         (lambda x: x * 1j, "real number"),
         (into_floats, r"out\[0\] = x\n.*np.stack"),
         (lambda x: None, "returns None"),

@@ -90,7 +90,7 @@ def term_of(value: Any) -> Term:
 def _recorded(operation: Callable[..., Term]) -> Callable[..., Signal]:
     def record(*values: Any) -> Signal:
         term = operation(*map(term_of, values))
-        if not (term.constant or math.isfinite(term.factor)):
+        if math.isinf(term.factor) and not term.constant:  # NaN may yet be left out by np.where
             refuse(f"a signal is multiplied by {term.factor}", "keep constants finite")
         return Signal(term)
 
