@@ -50,7 +50,7 @@ def test_segments_give_what_whole_sequences_do(net, lengths, resumed):
 def test_a_long_filter_matches_scipy(taps, dtype, monkeypatch):
     made, code = [], lines.code
     monkeypatch.setattr(lines, "code", lambda *given: made.append(given) or code(*given))
-    b, x = signal.firwin(taps, 0.2), np.random.default_rng(0).normal(size=200_001)
+    b, x = signal.firwin(taps, 0.2), np.random.default_rng(0).normal(size=260_001)
     program = fg.compile(fg.filters.direct_form(b), dtype)
     head = program.forward(x[:-9])
     tail = program.forward(x[-9:], state=head.state)

@@ -18,7 +18,8 @@ from flowgraph.engine.plan import Linked, Plan, Want
 from flowgraph.simd import jit
 
 REPAYING_STEPS = 64_000  # compiling an operation takes about as long as calling it so often
-_MOST_STRAIGHT = 6000  # multiply-adds in a step
+_QUICKLY_COMPILED = 500  # multiply-adds in a step; beyond, compiling slows faster than running
+_MOST_STRAIGHT = 6000
 _WORK_PER_OPERATION = 30  # larger operations run as well in the kernels' vectors
 _FRAME_BYTES = 1 << 22  # beyond this, a wide tile only takes memory
 _NARROW_BYTES = 1 << 13  # in a lane of a frame; from here on, empty lanes crowd the cache
@@ -47,8 +48,12 @@ def lanes_for(plan: Plan, count: int, steps: int) -> int:
 
 def repays(plan: Plan, steps: int) -> bool:
     """Whether a plan may get code of its own, for so many steps of a tile."""
-    small = steps >= REPAYING_STEPS and plan.work <= _MOST_STRAIGHT
-    return small and not (plan.layout.loops or plan.forward.code.calls_back)
+    long = steps >= REPAYING_STEPS * max(1, plan.work / _QUICKLY_COMPILED)
+    return (
+        long
+        and plan.work <= _MOST_STRAIGHT
+        and not (plan.layout.loops or plan.forward.code.calls_back)
+    )
 
 
 def execute(

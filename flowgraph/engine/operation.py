@@ -66,10 +66,6 @@ class Code:
         number, *fields = _RECORD.unpack_from(self._records, k * _RECORD.size)
         return Op(list(self._kernels)[number], *fields)
 
-    def __setitem__(self, k: int, op: Op) -> None:
-        number = self._kernels.setdefault(op.kernel, len(self._kernels))
-        _RECORD.pack_into(self._records, k * _RECORD.size, number, *op[1:])
-
     @property
     def calls_back(self) -> bool:
         """Whether any nonlinearity runs in Python."""

@@ -43,7 +43,7 @@ def variants(
     (rows, outputs), the others as (rows, outputs, variants), and the final state.
     """
     (items, width, count), rows, outputs = state.shape, len(data.x), len(plan.outputs)
-    if not repays(plan, calls * data.steps * -(-items * count // plan.widest)):
+    if not repays(plan, calls * data.steps * -(-items * count // plan.vector)):
         spans = NO_SPANS
         if len(data.spans):
             spans = (data.extents() + np.outer(np.arange(count), [rows, 0])[:, None]).ravel()
