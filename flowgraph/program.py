@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -144,7 +146,7 @@ class Program:
         snapshot, data = _prepared(self._snapshot, x, None, None, None, state, clamp, steps)
         final = snapshot.new_state(data)
         outputs = snapshot.observe(data, None, final)
-        data.x = data.x.copy()  # the other signals are computed later, from what x is now
+        data.x = _kept(data.x)  # the other signals are computed later, from what x is now
         observe = functools.partial(snapshot.signals, data)
         return Signals(outputs, StateArray.of(final, wiring), wiring, observe, data.shaped)
 
@@ -210,6 +212,27 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program with {len(self.weights):,} free weights, in {self._snapshot.dtype}>"
+
+
+_spare: deque[np.ndarray] = deque(maxlen=1)
+
+
+def _kept(x: np.ndarray) -> np.ndarray:
+    """A copy, of which no view may outlive it. Its memory is used again for the next one.
+
+    For some megabytes, the page faults of fresh memory take half as long as a filter does.
+    """
+    if not 1 << 20 <= x.nbytes <= 1 << 25:
+        return x.copy()
+    try:
+        memory = _spare.pop()
+    except IndexError:
+        memory = x[:0]
+    if (memory.shape, memory.dtype) != (x.shape, x.dtype):
+        memory = np.empty_like(x)
+    np.copyto(memory, x)
+    weakref.finalize(copy := memory.view(), _spare.append, memory)
+    return copy
 
 
 def _prepared(

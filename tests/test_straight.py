@@ -153,3 +153,13 @@ def test_a_long_training_gets_code_at_the_same_point_in_every_run(made):
         results.append(net.weights)
         assert bool(made) == (epochs > 10)
     assert_array_equal(*results[1:])
+
+
+def test_signals_of_long_runs_stay_those_of_their_own_x():
+    program, x = fg.compile(fg.filters.direct_form([1], [1, -0.5])), np.zeros(140_000)
+    runs = []
+    for value in range(4):
+        x[:] = value
+        program.forward(-x)
+        runs.append(program.forward(x))
+    assert [run["x"][-1] for run in runs] == [0, 1, 2, 3]
