@@ -13,7 +13,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.compose import (
+    TransformedTargetRegressor,
+    make_column_selector,
+    make_column_transformer,
+)
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
@@ -46,9 +50,15 @@ def tasks(folder, rows):
         ("penguins", True, penguins, "species"),
         ("wine, as classes", True, wine, "quality"),
         ("wine", False, wine, "quality"),
+        ("wine's alcohol", False, wine, "alcohol"),
         ("mpg", False, mpg.drop(columns="name"), "mpg"),
     ]:
         yield name, classes, [encode], table.drop(columns=target), table[target]
+
+
+def scaled_regressor(random_state):
+    model = MLPRegressor(random_state=random_state)
+    return TransformedTargetRegressor(model, transformer=StandardScaler())
 
 
 def measure(steps, x, y, folds):
@@ -69,7 +79,7 @@ def main():
     print(f"{'accuracy or R²':18}{'flowgraph':>18}{'scaled MLP':>18}")
     total = np.zeros(2)
     for name, classes, steps, x, y in tasks(options.folder, rows):
-        ours, theirs, split = (NetworkRegressor, MLPRegressor, KFold)
+        ours, theirs, split = (NetworkRegressor, scaled_regressor, KFold)
         if classes:
             ours, theirs, split = (NetworkClassifier, MLPClassifier, StratifiedKFold)
         runs = []
