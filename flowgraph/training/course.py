@@ -26,7 +26,7 @@ T = TypeVar("T")
 STEPS = 10
 """The most steps in one epoch of a search."""
 
-TRIAL, LONG_TRIAL = 3 * STEPS, 16 * STEPS
+TRIAL, LONG_TRIAL = 4 * STEPS, 16 * STEPS
 """The steps that tell one start or decay from another, and those that cross most plateaus."""
 
 # Decay leaves a broad minimum, whose last digits change no prediction. A fit without it may be

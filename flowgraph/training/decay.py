@@ -40,10 +40,15 @@ def can_overfit(objective: Objective, weights: np.ndarray) -> bool:
     problem = objective.problem
     if problem.patterns.count < FEW and problem.validation is None:
         return False
+    many = _crowding(objective) > (_AMPLE if is_readout(problem) else _LUCK)
+    return many and unexplained(problem, weights) >= NOISELESS
+
+
+def _crowding(objective: Objective) -> float:
+    """The anonymous weights for each target. A pattern's class is one target."""
+    problem = objective.problem
     targets = problem.patterns.rows if problem.cost == "softmax" else problem.targets
-    harmless = _AMPLE if is_readout(problem) else _LUCK
-    many = np.count_nonzero(objective.anonymous) > harmless * targets
-    return bool(many and unexplained(problem, weights) >= NOISELESS)
+    return int(np.count_nonzero(objective.anonymous)) / targets
 
 
 def choose_decay(
@@ -51,8 +56,9 @@ def choose_decay(
 ) -> tuple[float, np.ndarray]:
     """The decay that suits held-out patterns, and the weights to go on from."""
     trials = _Trials(course, objective, weights, method)
-    free, undecayed, improving = trials.without_decay()
-    if improving and undecayed < NOISELESS * trials.silent:
+    free, stages = trials.without_decay()
+    undecayed = trials.lowest
+    if undecayed < NOISELESS * trials.silent and trials.beats(stages[-1], min(stages[:-1])):
         return 0.0, free
     first = trials.expected()
     trials.lead_in(first)
@@ -60,8 +66,12 @@ def choose_decay(
     if exact and trials.beats(undecayed, trials.cost(first)):
         return 0.0, free
     chosen = _walk(trials, first, undecayed)
-    if not trials.beats(trials.lowest, trials.silent) and _two_valued(objective.problem):
-        return 0.0, weights  # a function such as parity, of which no part tells of the rest
+    # With ample data, a fit that came to rest or that no decay bettered is as safe as a linear one.
+    safe = stages[-1] == trials.lowest or math.isclose(*stages[-2:])
+    # Of a function such as parity, no part tells of the rest.
+    opaque = not trials.beats(trials.lowest, trials.silent) and _two_valued(objective.problem)
+    if opaque or (safe and _crowding(objective) <= _AMPLE):
+        return 0.0, course.trial(objective, weights, LONG_TRIAL, method).weights
     # One small sample is a noisy judge. So go half of the way back to what is expected, but not to
     # a decay that plainly failed.
     least = trials.cost(chosen)
@@ -107,19 +117,16 @@ class _Trials:
         self._known: list[np.ndarray] = []
         self._best, self.lowest = start, math.inf
 
-    def without_decay(self) -> tuple[np.ndarray, float, bool]:
-        """Fit in doubling stages, until that overfits.
-
-        Returns the best stage's weights and held-out cost, and whether the last still gained.
-        """
-        weights, steps, gaining = self._start, STEPS, False
+    def without_decay(self) -> tuple[np.ndarray, list[float]]:
+        """Fit in doubling stages until that overfits. Returns the best, and all held-out costs."""
+        weights, steps, costs = self._start, STEPS, []
         while steps <= LONG_TRIAL:
-            before = self.lowest
             weights, cost = self._fit(0.0, weights, steps, self._best is weights)
-            gaining, steps = self.beats(cost, before), 2 * steps
+            costs.append(cost)
             if self.beats(self.lowest, min(cost, self.silent)):
                 break
-        return self._best, self.lowest, gaining
+            steps *= 2
+        return self._best, costs
 
     def lead_in(self, decay: float) -> None:
         """Units that saturated without decay may be stuck, so offer a way that had it all along."""
@@ -141,8 +148,11 @@ class _Trials:
         return float(_PRIOR * noise / self.rest.unit)
 
     def beats(self, cost: float, other: float) -> bool:
-        """By more than luck. One wrong class costs about a unit of cross-entropy, so add that."""
-        return cost + _LUCK * abs(cost) + self.rest.mass * (self._held.cost in _CLASSES) < other
+        """Whether a held-out cost is below another by more than luck."""
+        if self._held.cost in _CLASSES:  # where one wrong class costs about a unit
+            return cost + _LUCK * cost + self.rest.mass < other
+        # A sum of n errors is uncertain by about the share 1/√n.
+        return cost + max(_LUCK, 1 / math.sqrt(self._held.targets)) * abs(cost) < other
 
     def _fit(
         self, decay: float, weights: np.ndarray, steps: int, leads: bool = False
