@@ -298,6 +298,12 @@ def test_a_replay_shows_each_epoch(show):
     assert page.get_attribute(".maps image", "href") != maps
 
 
+def test_an_address_opens_the_nearest_epoch_that_was_kept(show):
+    net, recording, _ = recorded(NET, X, D)
+    page = show(fg.explore(net, X, D, replay=recording), "#epoch=600")
+    assert page.evaluate("data.epochs[state.epoch]") == "5"
+
+
 def test_the_decision_boundary_lies_where_the_output_is_halfway():
     net, recording, _ = recorded(NET, X, D, epochs=60)
     chart = data_of(fg.explore(net, X, D, replay=recording))["charts"][1]

@@ -173,3 +173,24 @@ def test_the_picture_has_the_data_and_the_residuals():
 def test_what_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         fg.uncertainty(fg.from_function(rise), T[:2], noisy()[:2], **options)
+
+
+def test_a_band_for_new_measurements_takes_the_scale_of_the_mask():
+    t = np.linspace(1, 2, 12)
+    y = 1e-3 * t + np.random.default_rng(0).normal(0, 1e-4, 12)
+
+    def fitted(mask):
+        fg.train(net := fg.from_function(lambda t, a=1.0: a * t), t, y, mask=mask)
+        return fg.uncertainty(net, t, y, mask=mask)
+
+    plain = fitted(np.arange(12) > 0).band([1.0, 3.0], noise=True).stderr
+    scaled = fitted(1e8 * (np.arange(12) > 0))
+    assert_allclose(scaled.band([1.0, 3.0], noise=True).stderr, plain, rtol=1e-6)
+    assert_allclose(scaled.band(noise=True).stderr[0], plain[0], rtol=1e-6)
+
+    uneven = fitted(weights := 1e8 * (t - 1))
+    own = uneven.band(noise=True).stderr
+    assert np.isnan(own[0]) and uneven.plot().axes
+    assert_allclose(uneven.band(t[1:], noise=True, mask=weights[1:]).stderr, own[1:])
+    with pytest.raises(ValueError, match="give their weights as mask="):
+        uneven.band([3.0], noise=True)

@@ -61,8 +61,9 @@ def picture(
     axes = figure.subplots(
         2 * len(names), sharex=places is not fitted, height_ratios=[3, 1] * len(names)
     )
+    measured = max(1, np.isfinite(d).sum(axis=0).max())
     dots = {"color": _DATA, "linestyle": "none", "marker": "o", "markeredgewidth": 0}
-    dots |= {"markersize": np.clip(40 / length**0.5, 1.2, 4), "rasterized": length > _MANY}
+    dots |= {"markersize": np.clip(40 / measured**0.5, 1.2, 4), "rasterized": measured > _MANY}
     for k, (name, above, below) in enumerate(zip(names, axes[::2], axes[1::2])):
         at, line = places[:, k % places.shape[1]], along[:, k % along.shape[1]]
         order = np.argsort(line)
@@ -73,9 +74,10 @@ def picture(
         below.axhline(0, color=_MODEL, linewidth=1)
         for ax, zero in (above, 0), (below, model):
             for ends, alpha, what in (limits[:2], 0.35, "model"), (limits[2:], 0.13, "data"):
+                known = ~np.isnan(ends[0])
                 ax.fill_between(
-                    line,
-                    *(end - zero for end in ends),
+                    line[known],
+                    *((end - zero)[known] for end in ends),
                     color=_MODEL,
                     alpha=alpha,
                     linewidth=0,

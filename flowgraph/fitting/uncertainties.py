@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from flowgraph.data.arrays import Data, numbers
 from flowgraph.data.state import StateArray
 from flowgraph.errors import NetworkError, listing
 from flowgraph.fitting.covariance import Covariance
@@ -183,12 +184,14 @@ class Uncertainty:
         steps: int | None = None,
         level: float = 0.95,
         noise: bool = False,
+        mask: ArrayLike | None = None,
     ) -> Band:
         """Predictions, with limits that hold the true output with the chance `level` at each point.
 
         `x`, `state` and `steps` are as for `forward`, and by default those of the fit. With this
         result's own `state`, the errors of the starts count too. With `noise`, the limits are for
-        a new measurement.
+        a new measurement, whose weight is `mask`. That is needed only if the fit's own weights
+        differ from point to point. Without it, the fit's masked points then have NaN for limits.
         """
         fit, snapshot = self._fit, self._fit.snapshot
         if own := x is None and steps is None and state is None:
@@ -198,10 +201,29 @@ class Uncertainty:
         fitted = self.state is not None and (own or _same(state, self.state))
         outputs, errors = fit.of_outputs(data, fitted)
         if noise:
-            weight = data.mask if own and data.mask is not None else 1.0
-            errors = np.hypot(errors, fit.noise.spreads / np.sqrt(np.where(weight, weight, 1)))
+            errors = np.hypot(errors, fit.noise.spreads / np.sqrt(self._weights(data, mask, own)))
         reach = self._quantile(level) * errors
         return Band(*map(data.shaped, (outputs, outputs - reach, outputs + reach, errors)))
+
+    def _weights(self, data: Data, mask: ArrayLike | None, own: bool) -> Any:
+        """Those of new measurements at the rows of `data`."""
+        fitted, outputs = self._fit.data.mask, len(self.noise)
+        if mask is not None:
+            given = numbers(mask, "mask", float)
+            if given.size not in (1, len(data.x), len(data.x) * outputs) or not (given > 0).all():
+                raise ValueError("mask: give one weight above 0, or one for each point or target")
+            return given if given.size == 1 else given.reshape(len(data.x), -1)
+        if fitted is None:
+            return 1.0
+        largest = fitted.max(axis=0)
+        if ((fitted == largest) | (fitted == 0)).all():
+            return np.where(largest, largest, np.nan)
+        if not own:
+            raise ValueError(
+                "the fit's mask differs from point to point, so the noise at new points is "
+                "unknown: give their weights as mask="
+            )
+        return np.where(fitted, fitted, np.nan)
 
     def plot(self, t: ArrayLike | None = None, *, record: int = 0, level: float = 0.95) -> Figure:
         """Draw the data, the model with its bands, and the residuals, for each output.

@@ -45,7 +45,8 @@ class Weights:
             table.refuse(row, "has its lower bound above its upper one: swap them")
         for row in np.flatnonzero((value < low) | (value > high))[:1]:
             bounds = as_bounds((float(low[row]), float(high[row])))
-            table.refuse(row, f"has {name}={value[row]}, outside its bounds {bounds}: widen them")
+            fault = f"has {name}={value[row]}, outside its bounds {bounds}"
+            table.refuse(row, f"{fault}: change it, or widen them")
         return replace(self, value=value, low=low, high=high)
 
     def _shared(

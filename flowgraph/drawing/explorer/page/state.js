@@ -60,7 +60,7 @@ function addressed() {
   const [node, link] = [named(fields.get("unit")), below("branch", data.links.length)];
   return {
     stage: Math.max(0, stage),
-    epoch: Math.max(0, data.epochs.indexOf(fields.get("epoch"))),
+    epoch: nearestEpoch(fields.get("epoch")),
     frame: below("pattern", data.frames / data.steps) * data.steps + below("step", data.steps),
     node: node < 0 ? null : node,
     link: data.links[link] ? link : null,
@@ -141,3 +141,9 @@ function writeLine(parent, runs, item) {
 }
 
 watch(["epoch", "frame"], () => document.querySelectorAll(".numeral").forEach((e) => e.refresh()));
+
+/** A replay keeps only some epochs, and an address may name any. */
+function nearestEpoch(name) {
+  const gaps = data.epochs.map((kept) => (kept === name ? -1 : Math.abs(kept - name)));
+  return Math.max(0, gaps.indexOf(Math.min(...gaps.filter((gap) => !Number.isNaN(gap)))));
+}
