@@ -96,9 +96,14 @@ def grams_of(snapshot: Snapshot, data: Data) -> np.ndarray:
     grams = np.full((data.count, states + 1, states + 1), np.inf)
     with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
         parts = chunks(data, states * len(snapshot.wiring.outputs))
-        found = np.concatenate(
-            [products(p, weighted(p, *sensitivities(snapshot, p, False)[:2])) for p in parts]
-        )
+        found = np.concatenate([products(p, _table(snapshot, p, states)) for p in parts])
         sound = np.isfinite(found).all(axis=(1, 2))
         grams[sound] = found[sound]
     return grams
+
+
+def _table(snapshot: Snapshot, data: Data, states: int) -> np.ndarray:
+    """Weights that fit in the starts' vector come free, and then all runs share compiled code."""
+    along = states + len(snapshot.wiring.free_edges) <= snapshot.ready()[0].vector
+    outputs, jacobian, _, _ = sensitivities(snapshot, data, along)
+    return weighted(data, outputs, jacobian[:, :, :states])

@@ -28,6 +28,7 @@ FIT = "fit"
 UNSETTLED = "the search for a start did not reach a minimum: give the delays better initial values"
 
 _RANGES = {"tanh": (-1, 1), "scaled_arctan": (-1, 1), "logistic": (0, 1), "relu": (0, np.inf)}
+_APART = 1e-2  # the least eigenvalue at which products of columns lose only two digits
 _REMEMBERED = 8  # fits of the starts; an optimizer goes back no further than its last few trials
 
 
@@ -257,13 +258,13 @@ class Starts:
         if not np.isfinite(table).all():
             raise NumericalError("the outputs or their derivatives overflow from the fitted starts")
         response = np.empty((data.count, states, len(effects)))
-        inverse, blind = np.empty((*outputs.shape, states)), np.empty((data.count, states, states))
-        units = np.empty(start.shape)
+        inverse = np.empty((states, *outputs.shape)).transpose(1, 2, 0)  # long columns
+        blind, units = np.empty((data.count, states, states)), np.empty(start.shape)
         for records, rows, stack in stacks(seen, table):
             own = stack[:, :, :states] * free[records, None]
             scale = np.sqrt(np.einsum("krs,krs->ks", own, own))[:, None]
             own /= (scale := np.where(scale > 0, scale, 1))
-            solver = np.linalg.pinv(own, resolution(snapshot))
+            solver = _pseudoinverse(own, resolution(snapshot))
             blind[records] = (np.eye(states) * free[records, None] - solver @ own) / scale.mT
             solver, units[records] = solver / scale.mT, 1 / scale[:, 0]
             response[records] = -solver @ stack[:, :, states:-1]
@@ -273,12 +274,20 @@ class Starts:
             table = weighted(data, outputs, jacobian)
         followed = table[:, :, states:]
         for records, rows, stack in stacks(data, table[:, :, :states]):
-            followed[rows, :, :-1] += (stack @ response[records]).reshape(
-                *outputs[rows].shape, len(effects)
-            )
+            change = (response[records].mT @ stack.mT).swapaxes(0, 1)  # by columns, as the table is
+            shape = len(effects), *outputs[rows].shape
+            followed.transpose(2, 0, 1)[:-1, rows] += change.reshape(shape)
         return Projection(
             outputs, followed, response, inverse, blind, units, effects, power(data, outputs)
         )
+
+
+def _pseudoinverse(stack: np.ndarray, cut: float) -> np.ndarray:
+    """Of matrices with unit columns. Where those are far from parallel, their products will do."""
+    grams = stack.mT @ stack
+    if np.linalg.eigvalsh(grams).min(initial=1) > _APART:
+        return np.linalg.inv(grams) @ stack.mT
+    return np.linalg.pinv(stack, cut)
 
 
 def _exact_response(

@@ -92,6 +92,7 @@ def _is_lost(problem: Problem, point: Point, costs: list[float]) -> bool:
 class _Trial(NamedTuple):
     point: Point
     quality: float  # the fall in cost over what was promised; negative if the step is refused
+    corrected: bool = False
 
 
 @dataclass
@@ -106,6 +107,7 @@ class _Region:
     gain: float = math.inf  # what the last model promised in all
     moved: bool = False  # whether a step has lowered the cost by more than rounding
     finished: bool = False
+    reliable: bool = False  # whether the last step did as its model promised
     costs: list[float] = field(default_factory=list)
 
     def advance(self, problem: Problem, point: Point, model: Quadratic) -> Point | None:
@@ -115,7 +117,8 @@ class _Region:
         free = movable(point.weights, model.slope, problem.bounds)
         axes = model.axes(free, scale)
         gain, before = axes.gain, self.gain
-        self.gain, error = gain, _ROUNDINGS * problem.precision * model.size(point.weights)
+        size = model.size(point.weights)
+        self.gain, error = gain, _ROUNDINGS * problem.precision * size
         noise = _ROUNDINGS * problem.precision * abs(point.cost)
         noise += error * (2 * math.sqrt(abs(point.cost)) + error) * problem.least_squares
         sure = self.precise and len(axes.sizes) == np.count_nonzero(free)
@@ -133,7 +136,11 @@ class _Region:
             self.precise |= axes.sizes[-1] ** 2 + damping < _FAINT * axes.sizes[0] ** 2
             if not (promised := model.fall(step)) > noise:
                 break
-            trial = _tried(problem, point, step, promised, model, axes, scale, damping)
+            if self.reliable and not damping:
+                problem.expect(point.weights + step)
+            visible = promised > problem.precision * size * size
+            trial = _tried(problem, point, step, promised, visible, model, axes, scale, damping)
+            self.reliable = trial.quality > _GOOD and not trial.corrected
             length = min(_norm(scale * step), 1.1 * self.radius)
             if not trial.quality > _POOR:
                 self.radius = length / (2 if trial.quality > 0 else 3)
@@ -147,6 +154,8 @@ class _Region:
         step = _within(
             problem, point.weights, axes.step(0) @ axes.directions, model, free, scale, 0
         )
+        if self.finished and gain < _GOOD * before:
+            problem.expect(point.weights + step)
         last = problem.evaluate(point.weights + step, False)
         if last.cost < point.cost - noise:
             self.moved, self.radius = True, _norm(scale * step)
@@ -161,14 +170,14 @@ def _tried(
     point: Point,
     step: np.ndarray,
     promised: float,
+    visible: bool,
     model: Quadratic,
     axes: Axes,
     scale: np.ndarray,
     damping: float,
 ) -> _Trial:
-    """Take a step, and correct it for its bend if that is needed."""
+    """Take a step, and correct it for its bend if that is `visible` above rounding, and needed."""
     trial = problem.evaluate(point.weights + step, False)
-    visible = promised > problem.precision * model.size(point.weights) ** 2
     if trial.cost < math.inf and problem.least_squares and visible:
         try:
             bend = problem.pull(point.weights, trial.weights) - model.gram @ step
@@ -181,6 +190,7 @@ def _tried(
         if point.cost - trial.cost < _GOOD * promised:
             other = problem.evaluate(trial.weights - correction @ axes.directions, False)
             trial = other if other.cost < trial.cost else trial
+            return _Trial(trial, (point.cost - trial.cost) / promised, True)
     return _Trial(trial, (point.cost - trial.cost) / promised)
 
 
@@ -213,4 +223,4 @@ def _within(
 
 
 def _norm(vector: np.ndarray) -> float:
-    return math.sqrt(vector @ vector)
+    return math.sqrt(vector.dot(vector))

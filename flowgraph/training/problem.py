@@ -109,6 +109,12 @@ class Problem:
                     return Point(weights, float(cost), vector)
         return Point(weights, math.inf, np.zeros_like(weights))
 
+    def expect(self, weights: np.ndarray) -> None:
+        """Say that `quadratic` is likely to be asked for here. Its run then gives the cost too."""
+        if (residuals := self._residuals) and abs(weights).max() < self._largest:
+            with contextlib.suppress(ConvergenceError, NumericalError, np.linalg.LinAlgError):
+                residuals.linear(self.snapshot, project(weights, self.bounds))
+
     def gauss_newton(self, weights: np.ndarray) -> np.ndarray:
         """The Hessian less the network's own second derivatives: Jᵀ·∂²E/∂o²·J."""
         if residuals := self._residuals:
@@ -140,7 +146,7 @@ class Problem:
                 if point.cost == math.inf:
                     return None
                 model = Quadratic(self.gauss_newton(weights) / 2, point.gradient / 2)
-            if np.isfinite(model.gram).all() and np.isfinite(model.slope).all():
+            if model.finite:
                 return model
         return None
 

@@ -28,17 +28,19 @@ class Axes(NamedTuple):
     @property
     def gain(self) -> float:
         """The fall in cost that a full Gauss-Newton step promises."""
-        return float(self.residuals @ self.residuals)
+        return float(self.residuals.dot(self.residuals))
 
     def step(self, damping: float) -> np.ndarray:
         return -self.sizes * self.residuals / (self.sizes * self.sizes + damping)
 
     def damping(self, radius: float) -> float:
         """The least damping that keeps a step within about `radius` (Moré, 1978)."""
-        damping = 0.0
-        while (length := math.sqrt((p := self.step(damping)) @ p)) > 1.1 * radius:
+        damping, squares, slopes = 0.0, self.sizes * self.sizes, self.sizes * self.residuals
+        damped = squares
+        while (length := math.sqrt((p := slopes / damped).dot(p))) > 1.1 * radius:
             p /= length
-            damping += (length / radius - 1) / (p @ (p / (self.sizes * self.sizes + damping)))
+            damping += (length / radius - 1) / p.dot(p / damped)
+            damped = squares + damping
         return damping
 
 
@@ -54,6 +56,11 @@ class Quadratic:
         products = rows[:, :-1].T @ rows
         return Quadratic(products[:, :-1], products[:, -1], rows, power)
 
+    @property
+    def finite(self) -> bool:
+        count = np.count_nonzero(np.isfinite(self.gram)) + np.count_nonzero(np.isfinite(self.slope))
+        return bool(count == self.gram.size + self.slope.size)
+
     @cached_property
     def effects(self) -> np.ndarray:
         """For each weight, how far a unit of it moves the outputs."""
@@ -62,7 +69,7 @@ class Quadratic:
     def size(self, weights: np.ndarray) -> float:
         """Of the terms that make up the outputs. Rounding errors are in proportion to it."""
         terms = self.effects * weights
-        return math.sqrt(self.power + terms @ terms)
+        return math.sqrt(self.power + terms.dot(terms))
 
     def fall(self, step: np.ndarray) -> float:
         """How much lower the model is after a step."""
@@ -80,7 +87,7 @@ class Quadratic:
 
     def axes(self, free: np.ndarray, scale: np.ndarray, cut: float = _EPS) -> Axes:
         """For the `free` weights times their `scale`, less axes `cut` times the longest or less."""
-        chosen = slice(None) if free.all() else free
+        chosen = slice(None) if np.count_nonzero(free) == len(free) else free
         scale = scale[chosen]
         if self.rows is None:
             squares, columns = np.linalg.eigh(
@@ -92,7 +99,7 @@ class Quadratic:
         else:
             left, sizes, vectors = _svd(self.rows[:, :-1][:, chosen] / scale)
             residuals = self.rows[:, -1] @ left
-        count = np.count_nonzero(sizes > cut * sizes.max(initial=0))
+        count = np.count_nonzero(sizes > cut * sizes[:1])
         directions = np.zeros((count, len(free)))
         directions[:, chosen] = vectors[:count] / scale
         return Axes(directions, sizes[:count], residuals[:count])

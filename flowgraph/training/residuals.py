@@ -1,6 +1,7 @@
 """A least-squares fit that is small enough to keep its residuals and their Jacobian.
 
-A step of Levenberg-Marquardt then takes one run and one Jacobian, and nothing is computed twice.
+A step of Levenberg-Marquardt then takes a Jacobian and a trial run. A step that is expected to
+succeed takes the Jacobian alone, since the residuals come with it.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from flowgraph.training.quadratic import Quadratic, condensed
 
 _WEIGHTS, _ENTRIES = 100, 1 << 23  # beyond these, the Jacobian is better taken in pieces
 _RUNS = 3  # a point, a step from it, and that step's correction
+_MODELS = 2  # at a point, and where its step is expected to end
 
 
 class Residuals:
@@ -27,7 +29,7 @@ class Residuals:
         patterns.data.require_finite()
         self._root = None if mask is None else np.sqrt(mask)
         self._runs: dict[bytes, np.ndarray] = {}
-        self._linear: tuple[bytes, np.ndarray, Quadratic] | None = None
+        self._linear: dict[bytes, tuple[np.ndarray, Quadratic]] = {}
 
     @staticmethod
     def suit(snapshot: Snapshot, patterns: Patterns) -> bool:
@@ -40,6 +42,8 @@ class Residuals:
     def at(self, origin: Snapshot, weights: np.ndarray) -> np.ndarray:
         """The errors times √mask, in one row."""
         if (key := weights.tobytes()) not in self._runs:
+            if key in self._linear:
+                return self._linear[key][0][:, -1]
             errors = self.patterns.map(Snapshot.observe, origin.at(weights))[0]
             errors = np.subtract(errors, self._targets, dtype=float)
             if self._root is not None:
@@ -51,11 +55,12 @@ class Residuals:
 
     def linear(self, origin: Snapshot, weights: np.ndarray) -> tuple[np.ndarray, Quadratic]:
         """[J r], and the precise model that it gives."""
-        if self._linear is None or self._linear[0] != weights.tobytes():
-            snapshot = origin.at(weights)
+        if (key := weights.tobytes()) not in self._linear:
+            if len(self._linear) == _MODELS:
+                del self._linear[next(iter(self._linear))]
             linearized = _projected if isinstance(self.patterns, Starts) else _plain
-            self._linear = weights.tobytes(), *linearized(snapshot, self.patterns)
-        return self._linear[1:]
+            self._linear[key] = linearized(origin.at(weights), self.patterns)
+        return self._linear[key]
 
     def pull(self, origin: Snapshot, weights: np.ndarray, other: np.ndarray) -> np.ndarray:
         rows = self.linear(origin, weights)[0]

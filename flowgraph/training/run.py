@@ -9,10 +9,13 @@ from typing import NoReturn
 
 import numpy as np
 
+from flowgraph.engine import threads
 from flowgraph.errors import NumericalError
 from flowgraph.fitting.starts import UNSETTLED, Starts
 from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.running.snapshot import Snapshot, totals
+from flowgraph.training.automatic import Automatic
+from flowgraph.training.marquardt import LevenbergMarquardt
 from flowgraph.training.memory import Checkpoint, Links
 from flowgraph.training.minimum import examine
 from flowgraph.training.optimizer import Optimizer, Stop, Verdict
@@ -20,6 +23,7 @@ from flowgraph.training.problem import Point, Problem, project
 from flowgraph.training.watching import Bar, Display, Watcher
 
 _PROMPT = 2000  # steps of its dynamics, in which a loop that is well clear of instability settles
+_NARROW = 32  # weights; products of so few columns wait for memory, however many threads there are
 
 
 class _Stalled(Stop):
@@ -41,7 +45,10 @@ class Job:
     ) -> tuple[History, np.ndarray]:
         """The history, and the weights to keep."""
         problem = with_prompt_loops(problem.afresh(), weights)
-        with np.errstate(all="ignore"):
+        narrow = len(weights) <= _NARROW and problem.least_squares and problem.batch
+        narrow &= isinstance(self.optimizer, Automatic | LevenbergMarquardt)
+        blas = threads.one_blas_thread() if narrow else contextlib.nullcontext()
+        with np.errstate(all="ignore"), blas:
             return _Run(self, problem, weights, earlier).finish()
 
 
@@ -216,6 +223,8 @@ def _first_point(optimizer: Optimizer, problem: Problem, weights: np.ndarray) ->
 
 def _checked(problem: Problem, weights: np.ndarray, by_jacobian: bool) -> Point:
     """The cost is infinite unless its derivatives are finite, in the form that will be used."""
+    if by_jacobian:
+        problem.expect(weights)
     point = problem.evaluate(weights, problem.window is None and not by_jacobian)
     if by_jacobian and point.cost < math.inf and problem.quadratic(point.weights, True) is None:
         return replace(point, cost=math.inf)
