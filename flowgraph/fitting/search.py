@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.derivatives.sensitivities import sensitivities
+from flowgraph.derivatives.sensitivities import Sensitivities, sensitivities
 from flowgraph.errors import ConvergenceError
 from flowgraph.fitting.records import precision, pressed, products, stretches, weighted
 from flowgraph.running.patterns import chunks
@@ -19,6 +19,7 @@ _COLD, _WARM = 40, 6  # steps: from a guess, and from the best start for other w
 _SLIGHT, _FIRM = 1e-12, 1e-4  # the damping of a Gauss-Newton step, and of the next if that fails
 _ROUGH = 1e-2  # the share of a cost that does not matter while the search is still on its way
 _GROWTH = 4  # of the opening that a start is fitted to
+_SOME = 1 / 8  # from this share of the records on, a run of all is worth its use for the weights
 
 Found = tuple[np.ndarray, np.ndarray]
 """The records' states, and their costs."""
@@ -30,6 +31,7 @@ class Search:
     data: Any  # its state is the first guess
     unknown: np.ndarray  # (records, states)
     bounds: np.ndarray  # (2, states)
+    runs: Runs
 
     def exact(self, state: Any) -> Found:
         return self._descend(self.data, state, _COLD, lambda _: 0.0)
@@ -61,9 +63,10 @@ class Search:
     def _descend(self, data: Data, state: Any, steps: int, share: Any) -> Found:
         """Levenberg-Marquardt for each record, until it is promised under a `share` of its cost."""
         state, states, digits = state.copy(), self.unknown.shape[1], precision(self.snapshot)
-        grams = grams_of(self.snapshot, replace(data, state=state))
+        grams = self.runs.grams(self.snapshot, replace(data, state=state))
         costs, damping = grams[:, -1, -1], np.full(data.count, _SLIGHT)
         going = np.flatnonzero(costs < np.inf)
+        enough = data.count * (_SOME if _ride_along(self.snapshot) else 1)
         for _ in range(steps):
             start, gram = state[going, :states], grams[going]
             slope, squares = gram[:, :-1, -1], np.einsum("kii->ki", gram)[:, :-1]
@@ -77,12 +80,14 @@ class Search:
             if not (worth := promised > least + 10 * digits**2 * rounding).any():
                 break
             going = going[worth]
-            trial: Any = replace(data) if len(going) == data.count else data.select(going).compact()
-            trial.state = state[going]
-            trial.state[:, :states] = np.clip((start + step)[worth], *self.bounds)
-            tried = grams_of(self.snapshot, trial)
+            trial = replace(data, state=(moved := state.copy()))
+            moved[going, :states] = np.clip((start + step)[worth], *self.bounds)
+            if len(going) >= enough:
+                tried = self.runs.grams(self.snapshot, trial)[going]
+            else:
+                tried = self.runs.grams(self.snapshot, trial.select(going).compact())
             lower = tried[:, -1, -1] < costs[going]
-            state[going[lower]], grams[going[lower]] = trial.state[lower], tried[lower]
+            state[going[lower]], grams[going[lower]] = moved[going[lower]], tried[lower]
             eased, raised = damping[going] / 10, damping[going] * 10
             damping[going] = np.where(lower, np.maximum(eased, _SLIGHT), np.maximum(raised, _FIRM))
             # A slight step that fails has met the roughness of the cost, and not its curvature.
@@ -90,20 +95,35 @@ class Search:
         return state, costs
 
 
-def grams_of(snapshot: Snapshot, data: Data) -> np.ndarray:
-    """For each record, the products of [J r] for its start. They are infinite if it fails."""
-    states = len(snapshot.wiring.delayed)
-    grams = np.full((data.count, states + 1, states + 1), np.inf)
-    with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
-        parts = chunks(data, states * len(snapshot.wiring.outputs))
-        found = np.concatenate([products(p, _table(snapshot, p, states)) for p in parts])
-        sound = np.isfinite(found).all(axis=(1, 2))
-        grams[sound] = found[sound]
-    return grams
+class Runs:
+    """Runs of records with their derivatives. A search ends on the one that is needed next."""
+
+    def __init__(self) -> None:
+        self._last: tuple[np.ndarray, bytes, Sensitivities] | None = None
+
+    def whole(self, snapshot: Snapshot, data: Any) -> Sensitivities:
+        """For the starts and the weights."""
+        key = snapshot.gains.constant.tobytes() + data.state.tobytes()
+        if self._last is None or self._last[0] is not data.x or self._last[1] != key:
+            self._last = data.x, key, sensitivities(snapshot, data, True)
+        return self._last[2]
+
+    def grams(self, snapshot: Snapshot, data: Data) -> np.ndarray:
+        """For each record, the products of [J r] for its start. They are infinite if it fails."""
+        states, along = len(snapshot.wiring.delayed), _ride_along(snapshot)
+        grams, parts = np.full((data.count, states + 1, states + 1), np.inf), []
+        with contextlib.suppress(ConvergenceError), np.errstate(all="ignore"):
+            for part in chunks(data, states * len(snapshot.wiring.outputs)):
+                run = self.whole(snapshot, part) if along else sensitivities(snapshot, part, False)
+                table = weighted(part, run.outputs, run.jacobian[:, :, :states])
+                parts.append(products(part, table))
+            found = np.concatenate(parts)
+            sound = np.isfinite(found).all(axis=(1, 2))
+            grams[sound] = found[sound]
+        return grams
 
 
-def _table(snapshot: Snapshot, data: Data, states: int) -> np.ndarray:
-    """Weights that fit in the starts' vector come free, and then all runs share compiled code."""
-    along = states + len(snapshot.wiring.free_edges) <= snapshot.ready()[0].vector
-    outputs, jacobian, _, _ = sensitivities(snapshot, data, along)
-    return weighted(data, outputs, jacobian[:, :, :states])
+def _ride_along(snapshot: Snapshot) -> bool:
+    """Whether the weights fit in one vector with the starts, so their derivatives come free."""
+    wiring = snapshot.wiring
+    return len(wiring.delayed) + len(wiring.free_edges) <= snapshot.ready()[0].vector

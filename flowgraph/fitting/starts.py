@@ -18,7 +18,7 @@ from flowgraph.data.state import StateArray, columns_of, held
 from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import NumericalError
 from flowgraph.fitting.records import power, precision, products, stacks, weighted
-from flowgraph.fitting.search import Search, grams_of
+from flowgraph.fitting.search import Runs, Search
 from flowgraph.graph.wiring import Wiring
 from flowgraph.running.snapshot import Snapshot, totals
 
@@ -105,6 +105,7 @@ class Starts:
     hasty: bool = False  # whether the weights are about to change, so the first fit may be rough
     _fits: dict[bytes, tuple[np.ndarray, float]] = field(default_factory=dict, init=False)
     _last: dict[str, Any] = field(default_factory=dict, init=False)
+    _runs: Runs = field(default_factory=Runs, init=False)
 
     @staticmethod
     def read(snapshot: Snapshot, data: Data, state: Any) -> Starts:
@@ -211,7 +212,7 @@ class Starts:
     def settled(self, snapshot: Snapshot) -> bool:
         """Whether the starts pass the test of a minimum that the weights must."""
         fit, data = self.projection(snapshot), self.started(snapshot)
-        grams, residuals = grams_of(snapshot, data), fit.table[:, :, -1:]
+        grams, residuals = self._runs.grams(snapshot, data), fit.table[:, :, -1:]
         step = products(data, np.dstack([fit.inverse, residuals]))[:, :-1, -1]
         rounding = (100 * precision(snapshot)) ** 2 * fit.power
         allowed = np.sqrt(precision(snapshot)) * grams[:, -1, -1].sum() + rounding
@@ -231,7 +232,7 @@ class Starts:
         return min(self._fits, key=lambda key: self._fits[key][1])
 
     def _search(self, snapshot: Snapshot) -> Search:
-        return Search(snapshot, self._seen, self.unknown, self.bounds)
+        return Search(snapshot, self._seen, self.unknown, self.bounds, self._runs)
 
     def _guess(self, snapshot: Snapshot) -> np.ndarray:
         """The best starts so far, moved along with the weights if it is known how."""
@@ -251,7 +252,7 @@ class Starts:
     def _projected(self, snapshot: Snapshot) -> Projection:
         data: Any = self.started(snapshot)
         seen, states = replace(self._seen, state=data.state), self.unknown.shape[1]
-        outputs, jacobian, _, _ = sensitivities(snapshot, data, True)
+        outputs, jacobian, _, _ = self._runs.whole(snapshot, data)
         table, start = weighted(seen, outputs, jacobian), data.state[:, :states]
         effects = np.sqrt(np.einsum("rkw,rkw->w", table, table))[states:-1]
         free = self.unknown & (self.bounds[0] < start) & (start < self.bounds[1])

@@ -92,7 +92,6 @@ def _is_lost(problem: Problem, point: Point, costs: list[float]) -> bool:
 class _Trial(NamedTuple):
     point: Point
     quality: float  # the fall in cost over what was promised; negative if the step is refused
-    corrected: bool = False
 
 
 @dataclass
@@ -107,7 +106,6 @@ class _Region:
     gain: float = math.inf  # what the last model promised in all
     moved: bool = False  # whether a step has lowered the cost by more than rounding
     finished: bool = False
-    reliable: bool = False  # whether the last step did as its model promised
     costs: list[float] = field(default_factory=list)
 
     def advance(self, problem: Problem, point: Point, model: Quadratic) -> Point | None:
@@ -136,11 +134,10 @@ class _Region:
             self.precise |= axes.sizes[-1] ** 2 + damping < _FAINT * axes.sizes[0] ** 2
             if not (promised := model.fall(step)) > noise:
                 break
-            if self.reliable and not damping:
+            if not damping and gain < _POOR * before:  # full steps are closing in
                 problem.expect(point.weights + step)
             visible = promised > problem.precision * size * size
             trial = _tried(problem, point, step, promised, visible, model, axes, scale, damping)
-            self.reliable = trial.quality > _GOOD and not trial.corrected
             length = min(_norm(scale * step), 1.1 * self.radius)
             if not trial.quality > _POOR:
                 self.radius = length / (2 if trial.quality > 0 else 3)
@@ -190,7 +187,6 @@ def _tried(
         if point.cost - trial.cost < _GOOD * promised:
             other = problem.evaluate(trial.weights - correction @ axes.directions, False)
             trial = other if other.cost < trial.cost else trial
-            return _Trial(trial, (point.cost - trial.cost) / promised, True)
     return _Trial(trial, (point.cost - trial.cost) / promised)
 
 
