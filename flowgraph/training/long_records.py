@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.data.arrays import Data
 from flowgraph.fitting.records import measured_rows, stretches
 from flowgraph.fitting.shooting import Pieces, Shooting
 from flowgraph.fitting.starts import Starts, start_from
 from flowgraph.running.patterns import Local
-from flowgraph.running.snapshot import Snapshot
 from flowgraph.training.baseline import FITTED, constant_costs
 from flowgraph.training.course import CRAWLING, STEPS, Course
 from flowgraph.training.minimum import examine
@@ -57,13 +55,12 @@ def _is_lost(problem: Problem, point: Point, constant: float) -> bool:
     """Whether a free run strays from its record by more than noise would explain."""
     if point.cost >= FITTED * constant or point.cost <= _CLOSE * constant:
         return point.cost > _CLOSE * constant
-    return problem.patterns.map(_drifts, problem.at(point.weights))[0]
+    patterns: Any = problem.patterns
+    return _drifts(problem.errors(point.weights)[measured_rows(patterns.data)])
 
 
-def _drifts(snapshot: Snapshot, data: Data) -> bool:
+def _drifts(errors: np.ndarray) -> bool:
     """Durbin and Watson's statistic is 2 for white errors, and below 1 for those that drift."""
-    errors = (snapshot.observe(data) - data.d)[rows := measured_rows(data)]
-    errors *= 1 if data.mask is None else np.sqrt(data.mask[rows])
     return (np.diff(errors, axis=0) ** 2).sum() < (errors**2).sum()
 
 

@@ -160,6 +160,12 @@ class Problem:
             return pull
         return pull + self._penalty_curvature(weights) * (other - weights) / 2
 
+    def errors(self, weights: np.ndarray) -> np.ndarray:
+        """For least squares on data in this process: the errors times √mask, as (rows, outputs)."""
+        patterns: Any = self.patterns
+        errors = (self._residuals or Residuals(patterns)).at(self.snapshot, weights)
+        return errors.reshape(patterns.rows, -1)
+
     def largest_error(self, weights: np.ndarray) -> float:
         return max(self.patterns.map(_largest_error, self.at(weights)))
 
