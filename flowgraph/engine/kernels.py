@@ -20,6 +20,8 @@ from flowgraph.simd.elementary import Formula
 from flowgraph.simd.mapping import each
 from flowgraph.simd.trace import Pointer, Value, Variable, blocks, loop, repeat, sums, when
 
+_AHEAD = 1024  # gains; the CPU does not foresee a stream across the end of a page
+
 Step = Callable[[Value, Value], Value]
 Summand = Callable[[Call, Any, Value, Value], Value]
 """What a branch makes of its source's value, which lies at some offset in the run of sources."""
@@ -149,6 +151,11 @@ def sparse(c: Call, adds: bool, packed: bool, gradient: int, *then: tuple[Any, .
         if c.lanes < c.t.vector:
             # In a long row, too few lanes cannot hide the wait for each multiply-add.
             with when(length >= 8):
+                streams = [c.w + weight.value, c.g + weight.value][: packed * (1 + bool(gradient))]
+                # With fewer lanes, the instructions set the pace and not the memory.
+                lines = (0, 16, 32) if c.lanes >= 4 else ()
+                for stream, line in itertools.product([sources, *streams], lines):
+                    (stream + (_AHEAD + line)).prefetch()
                 add(4, totals := [total, *(Variable(c.frame.zeros(c.lanes)) for _ in range(3))])
                 total.value = pairwise([part.value for part in totals])
         elif gradient > 1:
