@@ -46,3 +46,11 @@ def test_a_few_epochs_neither_underfit_nor_overfit(epochs):
         d, net = truth + noise * rng.normal(size=1400), fg.layered([6, 16, 1])
         fg.train(net, x[:400], d[:400], epochs=epochs)
         assert error(net, x[400:], d[400:]) < noise**2 / d.var() + 0.12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_that_are_told_apart_exactly_keep_some_decay(seed):
+    x = np.random.default_rng(seed).normal(size=(150, 4))
+    x[:, 0] += np.sign(x[:, 0])
+    history = fg.train(fg.layered([4, 4, 1], seed=seed), x, x[:, 0] > 0, cost="logistic")
+    assert history.choices["decay"] > 0

@@ -58,11 +58,14 @@ def choose_decay(
     trials = _Trials(course, objective, weights, method)
     free, stages = trials.without_decay()
     undecayed = trials.lowest
-    if undecayed < NOISELESS * trials.silent and trials.beats(stages[-1], min(stages[:-1])):
+    # Classes that are told apart exactly still need decay, or their weights grow without end.
+    finite = objective.problem.cost not in _CLASSES
+    noiseless = finite and undecayed < NOISELESS * trials.silent
+    if noiseless and trials.beats(stages[-1], min(stages[:-1])):
         return 0.0, free
     first = trials.expected()
     trials.lead_in(first)
-    exact = unexplained(trials.rest.problem, free) < NOISELESS
+    exact = finite and unexplained(trials.rest.problem, free) < NOISELESS
     if exact and trials.beats(undecayed, trials.cost(first)):
         return 0.0, free
     chosen = _walk(trials, first, undecayed)
