@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BENCHMARKS = [ROOT / f"examples/benchmark/{name}.py" for name in ("run", "planning")]
+BENCHMARKS = [ROOT / f"examples/benchmark/{name}.py" for name in ("run", "planning", "specialists")]
 EXAMPLES = [*sorted((ROOT / "examples").glob("[!_]*.py")), *BENCHMARKS]
 EXTRAS = "neat", "torch", "onnx", "onnxruntime", "dask", "sympy", "jax"
 NUMBER = re.compile(r"-?\d+\.?\d*(?:e[-+]?\d+)?")
