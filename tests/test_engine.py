@@ -19,7 +19,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import flowgraph as fg
 from flowgraph import transforms
-from flowgraph.engine import ordering, plan, workers
+from flowgraph.engine import plan, workers
+from flowgraph.engine.planning import ordering
 from flowgraph.simd import jit
 
 

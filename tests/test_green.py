@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import flowgraph as fg
 from flowgraph.derivatives import greens_function, rtrl
-from flowgraph.engine import variants
+from flowgraph.engine.own_code import variants
 from flowgraph.errors import NumericalError
 from flowgraph.running.snapshot import Snapshot
 from flowgraph.testing import problems

@@ -12,7 +12,7 @@ from test_engine import assert_right
 
 import flowgraph as fg
 from flowgraph import transforms
-from flowgraph.engine import blocks, ordering, schedule
+from flowgraph.engine.planning import blocks, ordering, schedule
 from flowgraph.support import indexing
 
 

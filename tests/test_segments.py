@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose
 from scipy import signal
 
 import flowgraph as fg
-from flowgraph.engine import execute, lines, segments
+from flowgraph.engine import execute, segments
+from flowgraph.engine.own_code import lines
 from flowgraph.errors import NumericalError
 from flowgraph.testing import networks
 

@@ -11,7 +11,7 @@ from test_fixed_points import units
 
 import flowgraph as fg
 from flowgraph.analysis import continuous_time, lagging, simulate
-from flowgraph.engine.contraction import SLOPES
+from flowgraph.engine.settling.contraction import SLOPES
 from flowgraph.running.snapshot import Snapshot
 
 

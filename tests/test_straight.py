@@ -12,7 +12,8 @@ from scipy import signal
 
 import flowgraph as fg
 from flowgraph.derivatives import forward_mode
-from flowgraph.engine import execute, straight
+from flowgraph.engine import execute
+from flowgraph.engine.own_code import straight
 from flowgraph.errors import NumericalError
 from flowgraph.testing import problems
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from flowgraph.branches import Node, is_bias
 from flowgraph.building.common import PerNode, per_node, set_ports, with_drives
-from flowgraph.engine.loops import Loops
+from flowgraph.engine.settling.loops import Loops
 from flowgraph.errors import NetworkError, listing
 from flowgraph.graph.table import time_constant
 from flowgraph.graph.wiring import read

@@ -11,7 +11,7 @@ import numpy as np
 from flowgraph.branches import Cofactor, Node, Slope, varies
 from flowgraph.building.common import set_ports
 from flowgraph.data.arrays import Data
-from flowgraph.engine.numbered import numbered
+from flowgraph.engine.planning.numbered import numbered
 from flowgraph.errors import NetworkError
 from flowgraph.graph.wiring import Gains, Wiring, read
 from flowgraph.network import Network, require_network

@@ -63,7 +63,7 @@ class Increments:
         The unknowns are the delayed nodes' `starts`, and then the free `weights`. To go on from
         an earlier run, `carried` has its `final` and `final_jacobian`.
         """
-        from flowgraph.engine.variants import variants
+        from flowgraph.engine.own_code.variants import variants
 
         joint, twins, state = self._joint, self._twins, self._start(data, weights, starts)
         if carried is not None:

@@ -12,8 +12,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from flowgraph.engine.layout import ALIVE, IMPULSE
 from flowgraph.engine.operation import run
+from flowgraph.engine.planning.layout import ALIVE, IMPULSE
 from flowgraph.engine.tile import HEAD_BYTES, REPORT_BYTES, Failure, Tile, at
 from flowgraph.simd import calling, jit, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, loop, when

@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import lines, segments, straight, team
+from flowgraph.engine import segments, team
 from flowgraph.engine.job import Job, shares_for
+from flowgraph.engine.own_code import lines, straight
 from flowgraph.engine.plan import Linked, Plan, Want
 from flowgraph.simd import jit
 

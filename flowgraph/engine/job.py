@@ -12,9 +12,10 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import driver, straight, threads, workers
+from flowgraph.engine import driver, threads, workers
+from flowgraph.engine.own_code import straight
 from flowgraph.engine.plan import Linked, Plan, aligned
-from flowgraph.engine.sweeps import Fault
+from flowgraph.engine.settling.sweeps import Fault
 from flowgraph.engine.tile import REPORT, Failure
 from flowgraph.errors import ConvergenceError, listing
 from flowgraph.simd import jit

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from flowgraph.engine.layout import ALIVE, Report
 from flowgraph.engine.operation import FIELDS, Call, kernel, run, vectors
+from flowgraph.engine.planning.layout import ALIVE, Report
 from flowgraph.engine.rule import derivative
 from flowgraph.simd.elementary import Formula
 from flowgraph.simd.mapping import each

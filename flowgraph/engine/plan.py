@@ -12,14 +12,14 @@ from typing import Any, Literal
 import numpy as np
 
 from flowgraph.engine import dense, driver, kernels, scoring, team
-from flowgraph.engine.circuit import Circuit
-from flowgraph.engine.contraction import Regime
-from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.loops import Loops
 from flowgraph.engine.operation import Code, Op
-from flowgraph.engine.schedule import Schedule, Scheduler
-from flowgraph.engine.specimen import Specimens
-from flowgraph.engine.store import Store
+from flowgraph.engine.planning.circuit import Circuit
+from flowgraph.engine.planning.layout import IMPULSE, Layout
+from flowgraph.engine.planning.schedule import Schedule, Scheduler
+from flowgraph.engine.planning.specimen import Specimens
+from flowgraph.engine.planning.store import Store
+from flowgraph.engine.settling.contraction import Regime
+from flowgraph.engine.settling.loops import Loops
 from flowgraph.graph.wiring import Wiring, uncollected
 from flowgraph.simd import jit
 from flowgraph.support.indexing import integers, marked, order, runs

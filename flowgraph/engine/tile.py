@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flowgraph.engine.layout import Report
 from flowgraph.engine.operation import run, vectors
+from flowgraph.engine.planning.layout import Report
 from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, integer, loop, when
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from flowgraph.data.arrays import Data
-from flowgraph.engine import dense, real_time, straight
+from flowgraph.engine import dense
 from flowgraph.engine.execute import lanes_for
 from flowgraph.engine.job import Job, slices
 from flowgraph.engine.operation import Call, Code, Op, kernel
+from flowgraph.engine.own_code import real_time, straight
+from flowgraph.engine.own_code.variants import padded
 from flowgraph.engine.plan import Plan, aligned
-from flowgraph.engine.variants import padded
 from flowgraph.simd import jit
 from flowgraph.simd.trace import Value, loop
 

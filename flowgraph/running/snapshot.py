@@ -16,8 +16,8 @@ from numpy.typing import DTypeLike
 from flowgraph.branches import refuse_symbol
 from flowgraph.data.arrays import NO_SPANS, Data, read_inputs, read_targets
 from flowgraph.data.state import no_inputs, read_state
-from flowgraph.engine.contraction import Regime
-from flowgraph.engine.loops import Loops
+from flowgraph.engine.settling.contraction import Regime
+from flowgraph.engine.settling.loops import Loops
 from flowgraph.errors import NetworkError
 from flowgraph.graph.weights import free_weights
 from flowgraph.graph.wiring import Gains, Wiring, read

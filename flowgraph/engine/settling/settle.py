@@ -16,11 +16,11 @@ from __future__ import annotations
 import contextlib
 import math
 
-from flowgraph.engine.explicit import Explicit
-from flowgraph.engine.implicit import Implicit
-from flowgraph.engine.layout import ALIVE, Report
 from flowgraph.engine.operation import Call, kernel
-from flowgraph.engine.sweeps import USUAL_GAIN
+from flowgraph.engine.planning.layout import ALIVE, Report
+from flowgraph.engine.settling.explicit import Explicit
+from flowgraph.engine.settling.implicit import Implicit
+from flowgraph.engine.settling.sweeps import USUAL_GAIN
 from flowgraph.simd.trace import Value, Variable, real, when
 
 

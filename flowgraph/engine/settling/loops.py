@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowgraph.engine.contraction import Bounds, Regime, slopes
-from flowgraph.engine.ordering import Levels, closure, levels
+from flowgraph.engine.planning.ordering import Levels, closure, levels
+from flowgraph.engine.settling.contraction import Bounds, Regime, slopes
 from flowgraph.graph.wiring import Gains, Wiring
 from flowgraph.support.indexing import integers, marked, order, ranges
 

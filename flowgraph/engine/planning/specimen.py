@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph import transforms
-from flowgraph.engine.numbered import Given
+from flowgraph.engine.planning.numbered import Given
 from flowgraph.graph.wiring import Wiring
 from flowgraph.network import Network
 from flowgraph.support.indexing import integers, marked, order, ranges

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowgraph.engine.contraction import Regime
-from flowgraph.engine.loops import Inner, Loops
-from flowgraph.engine.ordering import Stage, downstream, levels
+from flowgraph.engine.planning.ordering import Stage, downstream, levels
+from flowgraph.engine.settling.contraction import Regime
+from flowgraph.engine.settling.loops import Inner, Loops
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.indexing import integers, marked, order
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
-from flowgraph.engine.equations import Signal, needed
+from flowgraph.engine.own_code.equations import Signal, needed
 from flowgraph.simd import jit, trace
 from flowgraph.simd.mapping import each
 from flowgraph.simd.trace import Pointer, Value

@@ -15,7 +15,7 @@ from typing import Any
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import applied, multiplied, sparse
 from flowgraph.engine.operation import Op
-from flowgraph.engine.schedule import Schedule
+from flowgraph.engine.planning.schedule import Schedule
 from flowgraph.nonlinearities import nonlinearity
 
 _CYCLES = {"negative": 1, "sum": 3, "product": 3, "fma": 4, "function": 20}

@@ -9,17 +9,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from flowgraph.engine.arrangement import Loop
-from flowgraph.engine.circuit import Circuit, Terms, Weighted
-from flowgraph.engine.emitter import Emitter, Rows
-from flowgraph.engine.implicit import Role
 from flowgraph.engine.kernels import advance
-from flowgraph.engine.layout import IMPULSE, REPORT_SLOTS, Layout
-from flowgraph.engine.listing import Listing
 from flowgraph.engine.operation import Code, Op
-from flowgraph.engine.ordering import Stage
-from flowgraph.engine.settle import settle
-from flowgraph.engine.store import FEWEST_MIRRORED, Store
+from flowgraph.engine.planning.arrangement import Loop
+from flowgraph.engine.planning.circuit import Circuit, Terms, Weighted
+from flowgraph.engine.planning.emitter import Emitter, Rows
+from flowgraph.engine.planning.layout import IMPULSE, REPORT_SLOTS, Layout
+from flowgraph.engine.planning.listing import Listing
+from flowgraph.engine.planning.ordering import Stage
+from flowgraph.engine.planning.store import FEWEST_MIRRORED, Store
+from flowgraph.engine.settling.implicit import Role
+from flowgraph.engine.settling.settle import settle
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.indexing import integers, marked
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from flowgraph.engine.kernels import Largest
-from flowgraph.engine.layout import REPORT_SLOTS, SCRATCH_PER_STATE, Report
 from flowgraph.engine.operation import FIELDS, Call, run
+from flowgraph.engine.planning.layout import REPORT_SLOTS, SCRATCH_PER_STATE, Report
 from flowgraph.simd.trace import INT, Pointer, Value, Variable, loop, repeat
 
 

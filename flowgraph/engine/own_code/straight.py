@@ -17,9 +17,9 @@ import numpy as np
 
 from flowgraph.engine import driver, scoring
 from flowgraph.engine.driver import Arrays, Header
-from flowgraph.engine.equations import Equations, Frame, Signal, needed
-from flowgraph.engine.layout import IMPULSE
-from flowgraph.engine.registers import Registers
+from flowgraph.engine.own_code.equations import Equations, Frame, Signal, needed
+from flowgraph.engine.own_code.registers import Registers
+from flowgraph.engine.planning.layout import IMPULSE
 from flowgraph.engine.rule import derivative
 from flowgraph.engine.tile import HEAD_BYTES, Failure, Tile, at
 from flowgraph.simd import jit, trace

@@ -8,11 +8,11 @@ import numpy as np
 
 from flowgraph.branches import Slope, Symbol
 from flowgraph.engine.kernels import Summand, applied, multiplied
-from flowgraph.engine.layout import IMPULSE, Layout
-from flowgraph.engine.numbered import Given
-from flowgraph.engine.ordering import closure
-from flowgraph.engine.specimen import Specimens
-from flowgraph.engine.symbols import formula
+from flowgraph.engine.planning.layout import IMPULSE, Layout
+from flowgraph.engine.planning.numbered import Given
+from flowgraph.engine.planning.ordering import closure
+from flowgraph.engine.planning.specimen import Specimens
+from flowgraph.engine.planning.symbols import formula
 from flowgraph.graph import insides
 from flowgraph.network import Network
 from flowgraph.nonlinearities import nonlinearity

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 
-from flowgraph.engine import driver, straight
+from flowgraph.engine import driver
 from flowgraph.engine.operation import run
+from flowgraph.engine.own_code import straight
+from flowgraph.engine.own_code.variants import Abreast
 from flowgraph.engine.plan import Plan
 from flowgraph.engine.tile import HEAD_BYTES, Tile, at
-from flowgraph.engine.variants import Abreast
 from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import Pointer, Value, Variable, loop
 

@@ -6,8 +6,8 @@ import copy
 
 import numpy as np
 
-from flowgraph.engine.blocks import Blocks
 from flowgraph.engine.operation import Op
+from flowgraph.engine.planning.blocks import Blocks
 from flowgraph.support.indexing import order
 
 FEWEST_MIRRORED = 256

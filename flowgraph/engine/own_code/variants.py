@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from flowgraph.data.arrays import NO_SPANS, Data
-from flowgraph.engine import driver, straight
-from flowgraph.engine.equations import needed
+from flowgraph.engine import driver
 from flowgraph.engine.execute import execute, repays
 from flowgraph.engine.job import Job, shares_for
+from flowgraph.engine.own_code import straight
+from flowgraph.engine.own_code.equations import needed
+from flowgraph.engine.own_code.registers import Registers
 from flowgraph.engine.plan import Plan, aligned
-from flowgraph.engine.registers import Registers
 from flowgraph.engine.tile import Tile
 from flowgraph.simd import jit, trace
 from flowgraph.simd.trace import Pointer, Value, Variable, first_lanes, loop

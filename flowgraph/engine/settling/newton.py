@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from flowgraph.engine.layout import ROOM_PER_STATE
 from flowgraph.engine.operation import Call
-from flowgraph.engine.sweeps import Sweeps
+from flowgraph.engine.planning.layout import ROOM_PER_STATE
+from flowgraph.engine.settling.sweeps import Sweeps
 from flowgraph.simd.trace import Pointer, Value, Variable, loop, repeat, when
 
 Shares = Callable[[Value], Value]

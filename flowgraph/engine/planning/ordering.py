@@ -27,7 +27,7 @@ class Levels(NamedTuple):
 @functools.cache
 def _walks() -> Any:
     """LLVM takes long to load, so it waits for the first plan."""
-    from flowgraph.engine import walks
+    from flowgraph.engine.planning import walks
 
     return walks
 

@@ -13,10 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
-from flowgraph.engine.arrangement import Loop, arranged
-from flowgraph.engine.contraction import Regime
-from flowgraph.engine.loops import Loops
-from flowgraph.engine.ordering import Stage, reached
+from flowgraph.engine.planning.arrangement import Loop, arranged
+from flowgraph.engine.planning.ordering import Stage, reached
+from flowgraph.engine.settling.contraction import Regime
+from flowgraph.engine.settling.loops import Loops
 from flowgraph.graph.wiring import Wiring
 from flowgraph.support.indexing import integers, marked, order
 

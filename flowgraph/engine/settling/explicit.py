@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from flowgraph.engine.kernels import Largest
-from flowgraph.engine.layout import ROOM_PER_STATE
 from flowgraph.engine.operation import Call
-from flowgraph.engine.sweeps import DECAY, SLOW, TRIES, USUAL_GAIN, Fault, Progress, Sweeps
+from flowgraph.engine.planning.layout import ROOM_PER_STATE
+from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, USUAL_GAIN, Fault, Progress, Sweeps
 from flowgraph.simd.trace import Value, Variable, loop, repeat, when
 
 

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 
-from flowgraph.engine import driver, straight
-from flowgraph.engine.equations import Signal, needed
+from flowgraph.engine import driver
+from flowgraph.engine.own_code import straight
+from flowgraph.engine.own_code.equations import Signal, needed
 from flowgraph.engine.plan import Plan
 from flowgraph.engine.tile import HEAD_BYTES, Failure, Tile
 from flowgraph.simd import jit, trace

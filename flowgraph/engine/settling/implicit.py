@@ -9,9 +9,9 @@ import enum
 import math
 
 from flowgraph.engine.kernels import Largest
-from flowgraph.engine.newton import Newton, Shares
 from flowgraph.engine.operation import Call
-from flowgraph.engine.sweeps import DECAY, SLOW, TRIES, Fault, Progress
+from flowgraph.engine.settling.newton import Newton, Shares
+from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, Fault, Progress
 from flowgraph.simd.trace import Value, Variable, integer, loop, repeat, when
 
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowgraph.engine.blocks import find_blocks
-from flowgraph.engine.circuit import IDENTITY, Circuit, Terms, Weighted
 from flowgraph.engine.dense import dense
 from flowgraph.engine.kernels import applied, cleared, elementwise, sparse
-from flowgraph.engine.layout import IMPULSE
-from flowgraph.engine.listing import Listing
 from flowgraph.engine.operation import Op
-from flowgraph.engine.store import Store
+from flowgraph.engine.planning.blocks import find_blocks
+from flowgraph.engine.planning.circuit import IDENTITY, Circuit, Terms, Weighted
+from flowgraph.engine.planning.layout import IMPULSE
+from flowgraph.engine.planning.listing import Listing
+from flowgraph.engine.planning.store import Store
 from flowgraph.support.indexing import integers, order, ranges, runs
 
 _SMALLEST_SEARCHED = 16  # the gains in a turn

@@ -1,0 +1,1 @@
+"""Loops without a delay: which they are, and the kernels that take them to a fixed point."""
