@@ -178,7 +178,7 @@ def test_training_again_goes_on():
     teacher, program = fg.layered([2, 4, 1], seed=5), fg.compile(fg.layered([2, 6, 1]))
     teacher.weights = 3 * teacher.weights
     d = fg.forward(teacher, x).outputs
-    runs = [fg.train(program, x, d, epochs=100) for _ in range(3)]
+    runs = [fg.train(program, x, d, epochs=50) for _ in range(3)]
     assert all(run.cost[run.kept] < 0.9 * run.cost[0] or run.converged for run in runs)
     teacher.weights = 1.003 * teacher.weights
     history = fg.train(teacher, x, d, epochs=50)
