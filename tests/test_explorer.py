@@ -266,7 +266,7 @@ def test_the_address_keeps_the_state_and_back_restores_the_controls(show):
     page.get_by_label("Time step").fill("2")
     page.select_option("#branch", label="x1 → h2")
     assert f"= {number(fg.forward(net, STEPS).outputs[1, 2, 0])}" in page.text_content("#top")
-    shared = show(made, "#" + page.url.partition("#")[2])
+    shared = show(made, "#" + page.evaluate("location.hash.slice(1)"))
     assert shared.inner_text("body") == page.inner_text("body")
     for _ in range(2):
         page.go_back()
@@ -383,7 +383,7 @@ def test_a_group_opens_on_a_click(show, large):
     page = show(fg.explore(large[0], STEPS, -STEPS, fold=True))
     assert page.evaluate("view.links().length") == 10
     page.mouse.click(*centre_of(page, "type 2 (group)"))
-    assert "open=type+2" in page.url
+    page.wait_for_url("**open=type+2*")
     opened = [
         link for link in large[1].edges if any(n != "in" and int(n[1:-1]) % 3 == 2 for n in link)
     ]

@@ -13,7 +13,7 @@ from flowgraph.drawing.geometry import RADIUS, Geometry, solve
 from flowgraph.drawing.notation import Panel
 from flowgraph.drawing.placement import Positions
 from flowgraph.drawing.scene import BLUE, GREEN, INK, PAPER, Key, Label, Line, Scene, Shape
-from flowgraph.drawing.shading import Scale
+from flowgraph.drawing.shading import ShadeScale
 from flowgraph.drawing.text import extent
 
 MAX_WRITTEN = 64
@@ -73,7 +73,7 @@ def _picture(geometry: Geometry, panel: Panel) -> Scene:
     diagram, scene = geometry.diagram, Scene()
     backward = panel.transposed != diagram.transposed
     shading = panel.branches
-    scale = Scale(shading, diagram.joins, shading.values[diagram.biases]) if shading else None
+    scale = ShadeScale(shading, diagram.joins, shading.values[diagram.biases]) if shading else None
     entering, leaving = Counter[int](), Counter[int]()
     for key in geometry.curves:
         kind, number = key
@@ -115,7 +115,7 @@ def _color(diagram: Diagram, key: Key) -> str:
 
 
 def _branch(
-    scene: Scene, geometry: Geometry, key: Key, backward: bool, scale: Scale | None
+    scene: Scene, geometry: Geometry, key: Key, backward: bool, scale: ShadeScale | None
 ) -> None:
     diagram, edge, curve = geometry.diagram, key[1], geometry.curves[key]
     color, width, along = _color(diagram, key), 0.9, geometry.heads[key]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from flowgraph.branches import Node
-from flowgraph.drawing.names import Names, abbreviate, is_numbered, spell, word
+from flowgraph.drawing.names import Captions, abbreviate, is_numbered, spell, word
 from flowgraph.drawing.text import Text
 from flowgraph.graph.helpers import owner
 from flowgraph.graph.wiring import read
@@ -122,8 +122,8 @@ class Diagram:
         return {k for k in helpers if is_numbered(self._former(k))}
 
     @cached_property
-    def names(self) -> Names:
-        return Names(self.nodes, self.steps)
+    def names(self) -> Captions:
+        return Captions(self.nodes, self.steps)
 
     @cached_property
     def parameters(self) -> dict[int, Text]:

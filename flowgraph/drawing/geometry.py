@@ -251,7 +251,7 @@ def _beside(
 def solve(diagram: Diagram, sizes: Mapping[Key, np.ndarray], pos: Positions | None) -> Geometry:
     """Lay a network out, spreading it until its labels are clear of the lines."""
     widths = {edge: sizes["branch", edge][0] + PADDING[0] for edge in diagram.boxed}
-    blocks = placement.Blocks(diagram, widths, hang_all=pos is not None)
+    blocks = placement.Clusters(diagram, widths, hang_all=pos is not None)
     label_widths = {
         e: size[0] for (kind, e), size in sizes.items() if kind == "branch" and e not in widths
     }

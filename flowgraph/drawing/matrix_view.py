@@ -12,7 +12,7 @@ from flowgraph.drawing import scene as marks
 from flowgraph.drawing.notation import Panel, Shading
 from flowgraph.drawing.overview import Overview
 from flowgraph.drawing.scene import GREY, Line, Scene, Shape
-from flowgraph.drawing.shading import Scale
+from flowgraph.drawing.shading import ShadeScale
 from flowgraph.drawing.text import Run, extent, plain, symbol
 
 SIDE = 400.0
@@ -35,7 +35,7 @@ def scenes(overview: Overview, panels: Sequence[Panel], highlight: int | None) -
         scene = Scene()
         shading = overview.shading(panel)
         offsets = np.nan_to_num(shading.values[biases])
-        scale = Scale(Shading(np.asarray(shading.links), shading.legend), biases=offsets)
+        scale = ShadeScale(Shading(np.asarray(shading.links), shading.legend), biases=offsets)
         # A link without a number, such as a delay, takes the colour of 0.
         values = np.nan_to_num(scale.values)
         backward = panel.transposed != diagram.transposed

@@ -25,7 +25,7 @@ LONGEST_NAME = 24
 """Characters. A figure cuts a longer name."""
 
 
-class Names:
+class Captions:
     """`steps` has the former name and the step of each node of an unrolled network."""
 
     def __init__(self, nodes: Sequence[Node], steps: Mapping[int, tuple[Node, int]]) -> None:

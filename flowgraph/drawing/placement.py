@@ -32,7 +32,7 @@ class Placement:
     returning: set[int] = field(default_factory=set)  # the nodes where signals flow to the left
 
 
-class Blocks:
+class Clusters:
     """Nodes that move together: a unit's sum and output, and the delay line that hangs below."""
 
     def __init__(self, diagram: Diagram, widths: Mapping[int, float], hang_all: bool) -> None:
@@ -95,7 +95,7 @@ class Blocks:
         return np.array([self.shift[node], -ROW * self.depth[node]])
 
 
-def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -> Placement:
+def arrange(blocks: Clusters, label_widths: Mapping[int, float], stretch: float) -> Placement:
     """Lay a network out in columns. An unrolled one repeats its first step down the page.
 
     `label_widths` has the width of each gain's label.
@@ -148,7 +148,7 @@ def arrange(blocks: Blocks, label_widths: Mapping[int, float], stretch: float) -
 
 
 def _flow(
-    blocks: Blocks, edges: list[int], inputs: list[int]
+    blocks: Clusters, edges: list[int], inputs: list[int]
 ) -> tuple[list[tuple[int, int, float]], set[int]]:
     """The links that set the columns, as `columns.heights` takes them, and the returning nodes.
 
@@ -199,7 +199,7 @@ def _feedback(
 
 
 def _column_edges(
-    blocks: Blocks,
+    blocks: Clusters,
     column: Mapping[int, int],
     y: Mapping[int, float],
     edges: list[int],
@@ -262,7 +262,7 @@ def _closest(points: np.ndarray) -> float:
     return float(KDTree(points).query(points, [2])[0].min()) if len(points) > 1 else np.inf
 
 
-def follow(blocks: Blocks, pos: Positions, stretch: float) -> Placement:
+def follow(blocks: Clusters, pos: Positions, stretch: float) -> Placement:
     """Scale a user's positions so that the symbols fit, and add the nodes that they leave out."""
     diagram = blocks.diagram
     names = {k: node for k, node in enumerate(diagram.nodes) if k not in diagram.stubs}

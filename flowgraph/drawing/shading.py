@@ -19,7 +19,7 @@ BAR = 90.0
 OUTLIER = 2.0  # times the size that nine values in ten stay within
 
 
-class Scale:
+class ShadeScale:
     def __init__(self, shading: Shading, shown: Any = ..., biases: np.ndarray | None = None):
         """Span the values at the places `shown`, but for a few outliers, which are clipped.
 

@@ -13,7 +13,7 @@ from flowgraph.drawing.notation import Panel, Shading
 from flowgraph.drawing.overview import Overview
 from flowgraph.drawing.placement import Positions
 from flowgraph.drawing.scene import GREY, INK, PAPER, Label, Line, Scene, Shape
-from flowgraph.drawing.shading import BAR, Scale
+from flowgraph.drawing.shading import BAR, ShadeScale
 from flowgraph.drawing.text import Text, extent, plain
 
 MAX_ARROWS = 700
@@ -110,11 +110,11 @@ def scenes(
     for panel in panels:
         scene, backward = Scene(), panel.transposed != diagram.transposed
         shading = overview.shading(panel)
-        scales = [Scale(Shading(np.asarray(shading.links), shading.legend))]
+        scales = [ShadeScale(Shading(np.asarray(shading.links), shading.legend))]
         _add_lines(scene, discs, paths[:, :: -1 if backward else 1], scales[0], dashed)
         if panel.nodes:
             values = panel.nodes.values[whole.sums if panel.transposed else whole.units]
-            scales.append(Scale(Shading(overview.per_circle(values), panel.nodes.legend)))
+            scales.append(ShadeScale(Shading(overview.per_circle(values), panel.nodes.legend)))
         unnamed = _add_circles(scene, discs, scales[1] if panel.nodes else None, backward)
         if highlight is not None:
             lines = {("line", k) for k in overview.line_of[whole.through(highlight)].tolist()}
@@ -142,7 +142,7 @@ def thickest(lines: int) -> float:
 
 
 def _add_lines(
-    scene: Scene, discs: Discs, paths: np.ndarray, scale: Scale, dashed: np.ndarray
+    scene: Scene, discs: Discs, paths: np.ndarray, scale: ShadeScale, dashed: np.ndarray
 ) -> None:
     """The strongest go last, so that they lie on top."""
     radii = discs.radii[discs.overview.ends].min(axis=1, initial=np.inf)
@@ -159,7 +159,7 @@ def _add_lines(
             scene.shapes.append(Shape(head, color, color, 0.3, key))
 
 
-def _add_circles(scene: Scene, discs: Discs, scale: Scale | None, backward: bool) -> bool:
+def _add_circles(scene: Scene, discs: Discs, scale: ShadeScale | None, backward: bool) -> bool:
     """Add the circles, the ports and the names that fit. Say whether any name was left out."""
     overview, at, radii = discs.overview, discs.at, discs.radii
     unused = {k for k in overview.inputs if k not in overview.groups}
@@ -200,7 +200,7 @@ def _add_ports(
 
 
 def _add_names(
-    scene: Scene, discs: Discs, scale: Scale | None, beside: dict[int, tuple[float, int]]
+    scene: Scene, discs: Discs, scale: ShadeScale | None, beside: dict[int, tuple[float, int]]
 ) -> int:
     """Write each name in its circle, or else beside or below it where that is free. Count them."""
     overview, names, at, radii = discs.overview, _names(discs.overview), discs.at, discs.radii

@@ -26,7 +26,7 @@ Found = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Search:
+class StartSearch:
     snapshot: Snapshot
     data: Any  # its state is the first guess
     unknown: np.ndarray  # (records, states)

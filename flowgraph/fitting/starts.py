@@ -18,7 +18,7 @@ from flowgraph.data.state import StateArray, columns_of, held
 from flowgraph.derivatives.sensitivities import sensitivities
 from flowgraph.errors import NumericalError
 from flowgraph.fitting.records import power, precision, products, stacks, weighted
-from flowgraph.fitting.search import Runs, Search
+from flowgraph.fitting.search import Runs, StartSearch
 from flowgraph.graph.wiring import Wiring
 from flowgraph.running.snapshot import Snapshot, totals
 
@@ -231,8 +231,8 @@ class Starts:
     def _leader(self) -> bytes:
         return min(self._fits, key=lambda key: self._fits[key][1])
 
-    def _search(self, snapshot: Snapshot) -> Search:
-        return Search(snapshot, self._seen, self.unknown, self.bounds, self._runs)
+    def _search(self, snapshot: Snapshot) -> StartSearch:
+        return StartSearch(snapshot, self._seen, self.unknown, self.bounds, self._runs)
 
     def _guess(self, snapshot: Snapshot) -> np.ndarray:
         """The best starts so far, moved along with the weights if it is known how."""

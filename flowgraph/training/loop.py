@@ -25,7 +25,7 @@ from flowgraph.training.automatic import Automatic
 from flowgraph.training.minimum import CONVERGED
 from flowgraph.training.optimizer import Optimizer, check_optimizer
 from flowgraph.training.problem import Problem, read_sets
-from flowgraph.training.run import Job
+from flowgraph.training.run import Training
 from flowgraph.training.starts_last import StartsLast
 from flowgraph.training.watching import Display, Watcher, watchers
 
@@ -164,7 +164,7 @@ def train(
     own = [w for w in callbacks + rules if not type(w).__module__.startswith("flowgraph.")]
     display = Display(net, snapshot, restarts > 1) if own else None
     epochs = limit if epochs is None else epochs
-    job = Job(optimizer, epochs, rules, stalled, callbacks, display, progress)
+    job = Training(optimizer, epochs, rules, stalled, callbacks, display, progress)
     try:
         history, weights = _best_run(job, problem, restarts, resume)
         if display is not None and history.reason != INTERRUPTED:
@@ -178,7 +178,7 @@ def train(
 
 
 def _best_run(
-    job: Job, problem: Problem, restarts: int, earlier: History | None
+    job: Training, problem: Problem, restarts: int, earlier: History | None
 ) -> tuple[History, np.ndarray]:
     start = problem.snapshot.weights
     if restarts == 1:
@@ -204,7 +204,7 @@ def _best_run(
     return min(runs, key=score)
 
 
-def _restart(job: Job, problem: Problem) -> tuple[History, np.ndarray] | None:
+def _restart(job: Training, problem: Problem) -> tuple[History, np.ndarray] | None:
     weights = random_weights(problem.snapshot.wiring, problem.seed)
     return job.run(problem, weights) if problem.evaluate(weights, False).cost < math.inf else None
 

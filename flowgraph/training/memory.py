@@ -32,7 +32,7 @@ class Memory(dict[Any, Any]):
 
 
 @dataclass(frozen=True)
-class Links:
+class WeightKeys:
     """Which branches carry the free weights. It outlives the network, and pickles."""
 
     nodes: list[Node]
@@ -40,12 +40,12 @@ class Links:
     parameters: dict[str, int]
 
     @staticmethod
-    def of(wiring: Wiring) -> Links:
+    def of(wiring: Wiring) -> WeightKeys:
         edges, places = wiring.trained
         ends = (np.array(end, int)[edges] for end in (wiring.sources, wiring.targets))
-        return Links(wiring.nodes, np.column_stack([*ends, places]), wiring.parameters)
+        return WeightKeys(wiring.nodes, np.column_stack([*ends, places]), wiring.parameters)
 
-    def places_in(self, earlier: Links) -> np.ndarray:
+    def places_in(self, earlier: WeightKeys) -> np.ndarray:
         """For each weight, the place that it had, or -1."""
         count = self.branches[:, 2].max() + 1
         if self.nodes == earlier.nodes and np.array_equal(self.branches, earlier.branches):
@@ -65,7 +65,7 @@ class Checkpoint:
 
     kind: str  # of the optimizer
     settings: str
-    links: Links
+    links: WeightKeys
     memory: Memory
     last: Any  # the point that the optimizer had reached
     kept: np.ndarray  # the weights that the network was left with

@@ -16,7 +16,7 @@ from flowgraph.history import INTERRUPTED, History, Progress
 from flowgraph.running.snapshot import Snapshot, totals
 from flowgraph.training.automatic import Automatic
 from flowgraph.training.marquardt import LevenbergMarquardt
-from flowgraph.training.memory import Checkpoint, Links
+from flowgraph.training.memory import Checkpoint, WeightKeys
 from flowgraph.training.minimum import examine
 from flowgraph.training.optimizer import Optimizer, Stop, Verdict
 from flowgraph.training.problem import Point, Problem, project
@@ -31,7 +31,7 @@ class _Stalled(Stop):
 
 
 @dataclass(frozen=True)
-class Job:
+class Training:
     optimizer: Optimizer
     epochs: int
     rules: list[Watcher]
@@ -54,11 +54,11 @@ class Job:
 
 class _Run:
     def __init__(
-        self, job: Job, problem: Problem, weights: np.ndarray, earlier: History | None
+        self, job: Training, problem: Problem, weights: np.ndarray, earlier: History | None
     ) -> None:
         self.job, self.problem = job, problem
         self.held = problem.validation and problem.on(problem.validation)
-        self.links = Links.of(problem.snapshot.wiring)
+        self.links = WeightKeys.of(problem.snapshot.wiring)
         self.settings = repr((job.optimizer, problem.batch_size, problem.window, problem.rtrl))
         self.progress = Progress(problem.largest_error, weights)
         self.history = self.progress.history

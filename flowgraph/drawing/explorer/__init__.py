@@ -21,7 +21,7 @@ from flowgraph.drawing.diagram import Diagram
 from flowgraph.drawing.explorer import branches, charts, units
 from flowgraph.drawing.explorer.descent import Descent
 from flowgraph.drawing.explorer.recording import Recording
-from flowgraph.drawing.explorer.table import Table, encoded
+from flowgraph.drawing.explorer.table import NumeralTable, encoded
 from flowgraph.drawing.overview import Fold
 from flowgraph.drawing.placement import Positions
 from flowgraph.drawing.views import View, Viewer
@@ -134,7 +134,7 @@ def explore(
     moments = replay.moments(net, min(MAX_EPOCHS, max(room, 3))) if replay else []
     epochs = [run(moment.weights) for moment in moments] or [now]
     frames = min(now.frames, max(1, (MAX_NUMBERS // len(epochs) - fixed) // each))
-    table = Table(epochs, frames - frames % now.steps or frames)
+    table = NumeralTable(epochs, frames - frames % now.steps or frames)
     chapter = Chapter(diagram, table)
     data = picture.data(chapter, table)
     if table.frames < now.frames:

@@ -10,7 +10,7 @@ from flowgraph.drawing import branch_view, notation
 from flowgraph.drawing import scene as marks
 from flowgraph.drawing.chapter import Chapter
 from flowgraph.drawing.explorer import descent, stages
-from flowgraph.drawing.explorer.table import Table, encoded
+from flowgraph.drawing.explorer.table import NumeralTable, encoded
 from flowgraph.drawing.notation import DERIVATIVE
 from flowgraph.drawing.scene import Key, Label, Line, Scene, Shape, union
 from flowgraph.drawing.text import Run, Text, overbar, plain, symbol, typeset
@@ -42,7 +42,7 @@ class Picture:
         """For the output of each unit, its place among the page's nodes."""
         return {node: node for node in self.viewer.overview.whole.units}
 
-    def data(self, chapter: Chapter, table: Table) -> dict[str, Any]:
+    def data(self, chapter: Chapter, table: NumeralTable) -> dict[str, Any]:
         diagram, panels = self.diagram, stages.panels(table)
         for panel, run in zip(panels, [True, False, False, False, True, True, False]):
             chapter.label(panel, signals=run)
@@ -67,7 +67,7 @@ class Picture:
             "notes": [*table.readings.notes(), *scenes[-1].notes],
         }
 
-    def _tints(self, table: Table) -> list[dict[str, Any]]:
+    def _tints(self, table: NumeralTable) -> list[dict[str, Any]]:
         """Colours in place of the gains that are not written out."""
         shown = np.where(self.diagram.weighted, 1, np.nan)
         edges = range(len(shown))
@@ -84,7 +84,7 @@ class Picture:
         lines = [encoded(chapter.balance(node, transposed)) for transposed in (False, True)]
         return {"name": self.diagram.names.full(node), "lines": lines}
 
-    def _branch(self, chapter: Chapter, table: Table, edge: int) -> dict[str, Any]:
+    def _branch(self, chapter: Chapter, table: NumeralTable, edge: int) -> dict[str, Any]:
         diagram, wiring = self.diagram, self.diagram.wiring
         gain = diagram.weighted[edge] and not diagram.is_wire(edge)
         lines: list[Text] = []

@@ -14,7 +14,7 @@ from matplotlib.image import imsave
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from flowgraph.drawing.explorer.recording import Moment
-from flowgraph.drawing.explorer.table import Table
+from flowgraph.drawing.explorer.table import NumeralTable
 from flowgraph.drawing.readings import Readings, predictions
 from flowgraph.drawing.text import number
 from flowgraph.errors import ConvergenceError, NumericalError
@@ -77,7 +77,7 @@ class _Plot:
         return {"title": title, "x": self.across.data(), "y": self.up.data(), **parts}
 
 
-def of_run(moments: Sequence[Moment], table: Table, units: dict[int, int]) -> dict[str, Any]:
+def of_run(moments: Sequence[Moment], table: NumeralTable, units: dict[int, int]) -> dict[str, Any]:
     """`units` has the page's number for the output of each unit that it shows."""
     now, charts = table.readings, [_learning(moments, table.epochs)]
     inputs = len(now.diagram.wiring.inputs)
@@ -138,7 +138,7 @@ def _between(run: Readings, x: np.ndarray) -> tuple[np.ndarray, Any]:
     return predictions(run.cost, scored), signals
 
 
-def _value_axis(table: Table) -> _Axis:
+def _value_axis(table: NumeralTable) -> _Axis:
     """It spans the targets and the last fit. An early one may leave it."""
     now = table.readings
     label = _name(now, "outputs", 0) if now.targets.shape[1] == 1 else "outputs"
@@ -153,7 +153,7 @@ def _titled(title: str, run: Readings) -> str:
     return title + f", for the first {MAX_SERIES} outputs" * (run.targets.shape[1] > MAX_SERIES)
 
 
-def _curves(table: Table) -> Chart:
+def _curves(table: NumeralTable) -> Chart:
     now = table.readings
     x, rows = now.data.x[:, 0], _some(now.frames)
     plot = _Plot(_Axis(_name(now, "inputs", 0), x, WIDTH), _value_axis(table))
@@ -169,7 +169,7 @@ def _curves(table: Table) -> Chart:
     )
 
 
-def _in_time(table: Table) -> Chart:
+def _in_time(table: NumeralTable) -> Chart:
     now = table.readings
     plot = _Plot(_Axis("step", [0, now.steps - 1], WIDTH, "whole"), _value_axis(table))
     steps, starts = _some(now.steps), range(0, table.frames, now.steps)
@@ -187,7 +187,7 @@ def _in_time(table: Table) -> Chart:
     )
 
 
-def _against_targets(table: Table) -> Chart:
+def _against_targets(table: NumeralTable) -> Chart:
     now, classes = table.readings, _classes(table.readings)
     rows = _some(now.frames)
     marks: Callable[[Readings], list[Any]]
@@ -218,7 +218,7 @@ def _by_class(plot: _Plot, classes: np.ndarray, x: np.ndarray, y: np.ndarray) ->
     return [plot.mark("dots", k, x[classes == k], y[classes == k]) for k in set(classes) - {-1}]
 
 
-def _plane(table: Table, units: dict[int, int]) -> tuple[Chart, dict[str, Any]]:
+def _plane(table: NumeralTable, units: dict[int, int]) -> tuple[Chart, dict[str, Any]]:
     """For two inputs: the output over their plane with its boundary, and the same for each unit."""
     now, classes = table.readings, _classes(table.readings)
     x, rows, targets = now.data.x[:, :2], _some(now.frames), now.targets

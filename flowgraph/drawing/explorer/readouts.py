@@ -9,7 +9,7 @@ import numpy as np
 from flowgraph.drawing import notation
 from flowgraph.drawing.chapter import Chapter, general_rule
 from flowgraph.drawing.explorer import descent
-from flowgraph.drawing.explorer.table import Table, altered, encoded
+from flowgraph.drawing.explorer.table import NumeralTable, altered, encoded
 from flowgraph.drawing.links import Links
 from flowgraph.drawing.notation import DERIVATIVE, EQUALS, NEXT
 from flowgraph.drawing.text import Run, Text, joined, plain, string, symbol
@@ -26,7 +26,12 @@ class Readouts:
     """
 
     def __init__(
-        self, whole: Links, shown: np.ndarray, chapter: Chapter, table: Table, by_line: list[Run]
+        self,
+        whole: Links,
+        shown: np.ndarray,
+        chapter: Chapter,
+        table: NumeralTable,
+        by_line: list[Run],
     ) -> None:
         self._whole, self._diagram = whole, whole.diagram
         self._chapter, self._table = chapter, table

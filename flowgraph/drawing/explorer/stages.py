@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from flowgraph.drawing.explorer import descent
-from flowgraph.drawing.explorer.table import Table, encoded
+from flowgraph.drawing.explorer.table import NumeralTable, encoded
 from flowgraph.drawing.notation import Panel
 from flowgraph.drawing.text import plain
 
@@ -18,7 +18,7 @@ _STORIES = {
 }
 
 
-def panels(table: Table) -> list[Panel]:
+def panels(table: NumeralTable) -> list[Panel]:
     """The network, and then the lower picture of each stage."""
     back = "Backpropagation network"
     return [
@@ -32,7 +32,7 @@ def panels(table: Table) -> list[Panel]:
     ]
 
 
-def data(table: Table, pictures: list[dict[str, Any]]) -> dict[str, Any]:
+def data(table: NumeralTable, pictures: list[dict[str, Any]]) -> dict[str, Any]:
     """`pictures` has what a view shows of each panel."""
     transposed = table.readings.diagram.transposed
     top, *lower = (

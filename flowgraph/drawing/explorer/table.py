@@ -31,7 +31,7 @@ def altered(run: Run, **changes: Any) -> Run:
     return replace(run, slot=run.slot._replace(**changes))
 
 
-class Table(Numerals):
+class NumeralTable(Numerals):
     """Hands out runs that the page fills in, and keeps what it will fill them with."""
 
     def __init__(self, epochs: Sequence[Readings], frames: int) -> None:

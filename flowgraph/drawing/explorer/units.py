@@ -16,7 +16,7 @@ from flowgraph.drawing.chapter import Chapter
 from flowgraph.drawing.explorer import descent, stages
 from flowgraph.drawing.explorer.descent import Descent
 from flowgraph.drawing.explorer.readouts import Readouts
-from flowgraph.drawing.explorer.table import Table, encoded
+from flowgraph.drawing.explorer.table import NumeralTable, encoded
 from flowgraph.drawing.notation import DERIVATIVE, EQUALS, NEXT
 from flowgraph.drawing.overview import Overview
 from flowgraph.drawing.text import Run, Text, string, symbol
@@ -55,7 +55,7 @@ class Picture:
         inner = self._overviews[0]
         return {inner.node(k): k for k in range(len(inner.units)) if k not in inner.groups}
 
-    def data(self, chapter: Chapter, table: Table) -> dict[str, Any]:
+    def data(self, chapter: Chapter, table: NumeralTable) -> dict[str, Any]:
         whole, outer, held = self.whole, self._overviews[-1], table.held
         y, s = symbol("y"), symbol("s", bar=True)
         inner = self._overviews[0]

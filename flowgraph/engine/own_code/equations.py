@@ -24,12 +24,12 @@ _EARLY = -1000.0  # data, which can be fetched long before the last step's resul
 
 
 @dataclass(eq=False, slots=True)
-class Signal:
+class Quantity:
     """A number, a weight, something that each step is given, or arithmetic on other signals."""
 
     kind: str
     detail: Any
-    operands: tuple[Signal, ...]
+    operands: tuple[Quantity, ...]
     ready: float  # roughly in cycles from the start of the step, or -inf if it never changes
     order: tuple[int, int]  # the functions on the way to it, and how many signals came before
 
@@ -38,11 +38,11 @@ class Signal:
         return self.ready == -math.inf
 
 
-Term = tuple[Signal, ...]
+Term = tuple[Quantity, ...]
 """A product of signals."""
 
 
-def needed(signals: Iterable[Signal]) -> list[Signal]:
+def needed(signals: Iterable[Quantity]) -> list[Quantity]:
     """These signals and all that they are made from, each after its operands."""
     found = list(seen := dict.fromkeys(signals))
     for signal in found:
@@ -52,31 +52,31 @@ def needed(signals: Iterable[Signal]) -> list[Signal]:
     return sorted(found, key=lambda s: (s.order[0], s.kind != "function", s.order[1]))
 
 
-class Equations:
+class Quantities:
     """Makes signals, each once. `units` has the frozen weights that are 1 or -1, by position."""
 
     def __init__(self, units: Mapping[int, float]) -> None:
-        self._units, self._signals = units, dict[Any, Signal]()
+        self._units, self._signals = units, dict[Any, Quantity]()
         self.functions: dict[int, int] = {}  # the address of each of the user's, and its number
         self.one, self._minus = self.number(1.0), self.number(-1.0)
 
-    def number(self, value: float) -> Signal:
+    def number(self, value: float) -> Quantity:
         return self._make("number", value)
 
-    def weight(self, position: int) -> Signal:
+    def weight(self, position: int) -> Quantity:
         unit = self._units.get(position)
         return self._make("weight", position) if unit is None else self.number(unit)
 
-    def given(self, kind: str, detail: Any = None, early: bool = True) -> Signal:
+    def given(self, kind: str, detail: Any = None, early: bool = True) -> Quantity:
         return self._make(kind, detail, ready=_EARLY if early else 0.0)
 
-    def function(self, formula: Any, address: int, operand: Signal) -> Signal:
+    def function(self, formula: Any, address: int, operand: Quantity) -> Quantity:
         if formula is _IDENTITY:
             return operand
         number = None if formula else self.functions.setdefault(address, len(self.functions))
         return self._make("function", (formula, number), operand)
 
-    def total(self, terms: Iterable[Term]) -> Signal:
+    def total(self, terms: Iterable[Term]) -> Quantity:
         result = None
         for gain, signal in sorted(map(self.split, terms), key=lambda pair: pair[1].ready):
             if result is None:
@@ -87,12 +87,12 @@ class Equations:
                 result = self._make("fma", None, gain, signal, result)
         return result or self.number(0.0)
 
-    def split(self, term: Term) -> tuple[Signal, Signal]:
+    def split(self, term: Term) -> tuple[Quantity, Quantity]:
         """The factor that comes last, after the product of the others."""
         *others, last = sorted((self.one, *term), key=lambda factor: factor.ready)
         return functools.reduce(self._times, others, self.one), last
 
-    def _times(self, a: Signal, b: Signal) -> Signal:
+    def _times(self, a: Quantity, b: Quantity) -> Quantity:
         for unit, other in (a, b), (b, a):
             if unit is self.one:
                 return other
@@ -101,13 +101,15 @@ class Equations:
                 return self._make("negative", None, other)
         return self._make("product", None, a, b)
 
-    def _make(self, kind: str, detail: Any, *operands: Signal, ready: float = -math.inf) -> Signal:
+    def _make(
+        self, kind: str, detail: Any, *operands: Quantity, ready: float = -math.inf
+    ) -> Quantity:
         if (key := (kind, detail, operands)) not in self._signals:
             depth = max((operand.order[0] for operand in operands), default=0)
             if operands:
                 ready = max(operand.ready for operand in operands) + _CYCLES[kind]
             order = depth + (kind == "function"), len(self._signals)
-            self._signals[key] = Signal(kind, detail, operands, ready, order)
+            self._signals[key] = Quantity(kind, detail, operands, ready, order)
         return self._signals[key]
 
 
@@ -119,16 +121,16 @@ class Frame:
 
     def __init__(
         self,
-        equations: Equations,
+        equations: Quantities,
         schedule: Schedule,
-        found: Mapping[int, Signal],
-        past: Callable[[int], Signal],
-        tape: Callable[[int], Signal] | None = None,
+        found: Mapping[int, Quantity],
+        past: Callable[[int], Quantity],
+        tape: Callable[[int], Quantity] | None = None,
     ) -> None:
         self._equations, self._size, self._table = equations, schedule.size, schedule.code.table
         self._past, self._tape = past, tape or self.__getitem__
         self._terms: dict[int, list[Term]] = {slot: [(signal,)] for slot, signal in found.items()}
-        self._totals: dict[int, Signal] = {}
+        self._totals: dict[int, Quantity] = {}
         # Without loops, the body of an operation may as well run after it.
         for op in map(schedule.code.__getitem__, range(len(schedule.code))):
             function, adds, *options = op.kernel
@@ -142,7 +144,7 @@ class Frame:
     def slots(self) -> list[int]:
         return sorted(self._terms)
 
-    def __getitem__(self, slot: int) -> Signal:
+    def __getitem__(self, slot: int) -> Quantity:
         if slot < 0:
             return self._past(slot + self._size)
         if slot not in self._totals:

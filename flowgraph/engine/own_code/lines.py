@@ -10,7 +10,7 @@ import math
 
 from flowgraph.engine import driver
 from flowgraph.engine.own_code import straight
-from flowgraph.engine.own_code.equations import Signal, needed
+from flowgraph.engine.own_code.equations import Quantity, needed
 from flowgraph.engine.plan import Plan
 from flowgraph.engine.tile import HEAD_BYTES, Failure, Tile
 from flowgraph.simd import jit, trace
@@ -19,12 +19,12 @@ from flowgraph.simd.trace import Pointer, Value, Variable, loop, when
 _BLOCK = 512  # steps
 _ABREAST = 4  # vectors, since each multiply-add of a sum waits for the one before
 
-Taps = dict[Signal, tuple[Signal, int]]
+Taps = dict[Quantity, tuple[Quantity, int]]
 """For each past signal, the one at the head of its delay line, and how many steps back it is."""
 
 
 def code(plan: Plan, units: straight.Units, lead: int) -> straight.OwnCode:
-    step = straight.Step(plan, units)
+    step = straight.StepEquations(plan, units)
     outputs = [step.frame[slot] for slot in plan.output_slots[1:].tolist()]
     earlier, taps = dict(zip(step.past, step.state)), Taps()
     for past in step.past:
@@ -51,10 +51,10 @@ def code(plan: Plan, units: straight.Units, lead: int) -> straight.OwnCode:
 def _drive(
     t: jit.Target,
     work: Pointer,
-    step: straight.Step,
-    stages: list[list[Signal]],
+    step: straight.StepEquations,
+    stages: list[list[Quantity]],
     taps: Taps,
-    outputs: list[Signal],
+    outputs: list[Quantity],
     past: int,
 ) -> Value:
     h, a, first, end, steps = driver.arguments(work)

@@ -26,7 +26,9 @@ def code(
 
 
 @jit.takes("F")
-def _drive(t: jit.Target, work: Pointer, step: straight.Step, abreast: Abreast, cost: str) -> Value:
+def _drive(
+    t: jit.Target, work: Pointer, step: straight.StepEquations, abreast: Abreast, cost: str
+) -> Value:
     """`free` lists each variant's weight. The room is for the gradient, and then for the same by
     variant. `final` has the state of the items from `first` on.
     """
@@ -40,7 +42,7 @@ def _drive(t: jit.Target, work: Pointer, step: straight.Step, abreast: Abreast, 
         for item in loop(period.end, 1, period.first):
             tile = Tile(t, work, nan, a.spans, item, end, steps)
             tile.narrow(period.offset, period.span)
-            rows = straight.Rows(tile)
+            rows = straight.TableAccess(tile)
             for time, outputs, groups in abreast.steps(rows, a, fixed, item - first, count):
                 errors = [e[0] for e in rows.score(a, cost, time, outputs)[1]]
                 for lane, increments in groups:

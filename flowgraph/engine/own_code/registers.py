@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 
-from flowgraph.engine.own_code.equations import Signal, needed
+from flowgraph.engine.own_code.equations import Quantity, needed
 from flowgraph.simd import jit, trace
 from flowgraph.simd.mapping import each
 from flowgraph.simd.trace import Pointer, Value
@@ -28,15 +28,15 @@ class Registers:
 
     def __init__(self, t: jit.Target, w: Pointer, functions: Pointer) -> None:
         self._t, self._w, self._functions = t, w, functions
-        self._values: dict[Signal, Value] = {}
+        self._values: dict[Quantity, Value] = {}
 
-    def given(self, values: Mapping[Signal, Value]) -> Registers:
+    def given(self, values: Mapping[Quantity, Value]) -> Registers:
         """These registers and some more, for the body of a loop."""
         inner = Registers(self._t, self._w, self._functions)
         inner._values = self._values | dict(values)
         return inner
 
-    def compute(self, signals: Iterable[Signal], width: int = 0) -> list[Value]:
+    def compute(self, signals: Iterable[Quantity], width: int = 0) -> list[Value]:
         """Emit what is missing for these signals. Their values have `width` lanes, if given."""
         signals, values = list(signals), self._values
         missing = [signal for signal in needed(signals) if signal not in values]
@@ -49,7 +49,7 @@ class Registers:
                 values.update((signal, self._value(signal)) for signal in group)
         return [values[signal].repeated(width or values[signal].width) for signal in signals]
 
-    def _value(self, signal: Signal) -> Value:
+    def _value(self, signal: Quantity) -> Value:
         if signal.kind == "number":
             return self._w.zeros(1).constant(signal.detail)
         if signal.kind == "weight":
@@ -58,9 +58,9 @@ class Registers:
         width = max(operand.width for operand in operands)
         return _ARITHMETIC[signal.kind](*(operand.repeated(width) for operand in operands))
 
-    def _apply(self, signals: list[Signal]) -> None:
+    def _apply(self, signals: list[Quantity]) -> None:
         """Functions that do not wait for each other. Single numbers share a vector."""
-        alike: dict[tuple[object, int], list[Signal]] = {}
+        alike: dict[tuple[object, int], list[Quantity]] = {}
         for signal in signals:
             width = self._values[signal.operands[0]].width
             alike.setdefault((signal.detail, width), []).append(signal)
@@ -69,7 +69,7 @@ class Registers:
             for first in range(0, len(group), size):
                 self._together(group[first : first + size])
 
-    def _together(self, signals: list[Signal]) -> None:
+    def _together(self, signals: list[Quantity]) -> None:
         formula, number = signals[0].detail
         address = trace.integer(0) if number is None else self._functions[number]
         operands = [self._values[signal.operands[0]] for signal in signals]

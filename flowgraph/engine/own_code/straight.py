@@ -17,7 +17,7 @@ import numpy as np
 
 from flowgraph.engine import driver, scoring
 from flowgraph.engine.driver import Arrays, Header
-from flowgraph.engine.own_code.equations import Equations, Frame, Signal, needed
+from flowgraph.engine.own_code.equations import Frame, Quantities, Quantity, needed
 from flowgraph.engine.own_code.registers import Registers
 from flowgraph.engine.planning.layout import IMPULSE
 from flowgraph.engine.rule import derivative
@@ -32,11 +32,11 @@ Units = dict[int, float]
 """The positions of the frozen gains that are 1 or -1, with their values."""
 
 
-class Step:
+class StepEquations:
     """One step of a plan's network as equations, from `inputs` and `past` to `frame`."""
 
     def __init__(self, plan: Plan, units: Units) -> None:
-        self.equations = equations = Equations(units)
+        self.equations = equations = Quantities(units)
         wiring, slot = plan.wiring, [int(slot) for slot in plan.layout.slot]
         ports = [*plan.forward.ports, *plan.layout.given.values()]
         self.inputs = [equations.given("input", k) for k in range(len(ports))]
@@ -52,15 +52,15 @@ class Step:
 class _StepBack:
     """One step of the backpropagation network, and the ends of each free weight's branches."""
 
-    def __init__(self, plan: Plan, step: Step, want: Want) -> None:
-        equations, schedule, past = step.equations, plan.backward(want), dict[int, Signal]()
+    def __init__(self, plan: Plan, step: StepEquations, want: Want) -> None:
+        equations, schedule, past = step.equations, plan.backward(want), dict[int, Quantity]()
         wiring, slot = plan.wiring, [int(slot) for slot in plan.layout.slot]
 
-        def taped(place: int) -> Signal:
+        def taped(place: int) -> Quantity:
             signal = step.frame[place]
             return signal if signal.fixed else equations.given("tape", signal)
 
-        def earlier(place: int) -> Signal:
+        def earlier(place: int) -> Quantity:
             return past.setdefault(place, equations.given("later", place, early=False))
 
         self.outputs = [taped(slot[node]) for node in plan.outputs]
@@ -68,7 +68,7 @@ class _StepBack:
         found = dict(zip(schedule.ports, self.errors))
         self.frame = Frame(equations, schedule, found, earlier, taped)
         self.past, self.state = list(past.values()), [self.frame[place] for place in past]
-        self.ends: dict[int, list[tuple[Signal, Signal]]] = {}
+        self.ends: dict[int, list[tuple[Quantity, Quantity]]] = {}
         for edge, place in zip(*(part.tolist() for part in wiring.trained if want != "cost")):
             source = IMPULSE if edge in wiring.delays else slot[wiring.sources[edge]]
             pair = taped(source), self.frame[slot[wiring.targets[edge]]]
@@ -83,7 +83,13 @@ class OwnCode:
     _held: Any = ()
 
     def __init__(
-        self, t: jit.Target, step: Step, drive: Any, *options: Any, tape: int = 0, room: int = 0
+        self,
+        t: jit.Target,
+        step: StepEquations,
+        drive: Any,
+        *options: Any,
+        tape: int = 0,
+        room: int = 0,
     ) -> None:
         self.target, self._native = t, jit.specialised(drive, t, step, *options, straight=True)
         self._functions = array("q", [*step.equations.functions, 0])
@@ -128,7 +134,7 @@ def whole(
     plan: Plan, units: Units, lanes: int, cost: str | None, want: Want, slots: Sequence[int] | None
 ) -> OwnCode:
     """Code that observes these `slots` of the last network, or else those that a call lists."""
-    step = Step(plan, units)
+    step = StepEquations(plan, units)
     back = _StepBack(plan, step, want) if cost else None
     frame = (back or step).frame
     seen = {slot: frame[slot] for slot in (frame.slots if slots is None else slots)}
@@ -140,7 +146,7 @@ def whole(
     )
 
 
-class Rows:
+class TableAccess:
     """Reads and writes the caller's tables, a row for each lane of a tile."""
 
     def __init__(self, tile: Tile) -> None:
@@ -198,12 +204,12 @@ class _Run:
     """Traced code for one tile."""
 
     def __init__(
-        self, tile: Tile, a: Arrays, fixed: Registers, seen: dict[int, Signal], slots: Any
+        self, tile: Tile, a: Arrays, fixed: Registers, seen: dict[int, Quantity], slots: Any
     ) -> None:
-        self.tile, self.rows, self.lanes = tile, Rows(tile), tile.t.lanes
+        self.tile, self.rows, self.lanes = tile, TableAccess(tile), tile.t.lanes
         self.a, self.fixed, self.seen, self.slots = a, fixed, seen, slots
 
-    def forward(self, step: Step) -> Iterator[tuple[Value, Registers]]:
+    def forward(self, step: StepEquations) -> Iterator[tuple[Value, Registers]]:
         tile, rows, a = self.tile, self.rows, self.a
         state = rows.read_or(0.0, a.initial, tile.items, len(step.past))
         impulse = Variable(tile.flag(tile.alive(trace.integer(0)) & a.initial.address.equals(0)))
@@ -221,7 +227,7 @@ class _Run:
         rows.check()
 
     def backward(
-        self, back: _StepBack, cost: str, taped: list[Signal], tape: Pointer, sums: list[Variable]
+        self, back: _StepBack, cost: str, taped: list[Quantity], tape: Pointer, sums: list[Variable]
     ) -> None:
         """Add to the `sums`: each weight's derivative, and last the cost."""
         rows, a, lanes = self.rows, self.a, self.lanes
@@ -258,7 +264,7 @@ class _Run:
         self.tile.save(a.out, rows.at(time), frame, a.observed, self.tile.alive(time))
 
 
-def fixed_part(t: jit.Target, h: Header, a: Arrays, results: list[Signal]) -> Registers:
+def fixed_part(t: jit.Target, h: Header, a: Arrays, results: list[Quantity]) -> Registers:
     """All that depends on the weights alone, computed once for the call."""
     registers = Registers(t, a.w, at(h.ops))
     registers.compute(signal for signal in needed(results) if signal.fixed)
@@ -269,11 +275,11 @@ def fixed_part(t: jit.Target, h: Header, a: Arrays, results: list[Signal]) -> Re
 def _drive(
     t: jit.Target,
     work: Pointer,
-    step: Step,
+    step: StepEquations,
     back: _StepBack | None,
     cost: str,
-    taped: list[Signal],
-    seen: dict[int, Signal],
+    taped: list[Quantity],
+    seen: dict[int, Quantity],
     slots: Sequence[int] | None,
 ) -> Value:
     h, a, first, end, steps = driver.arguments(work)

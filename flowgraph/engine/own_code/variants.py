@@ -87,7 +87,7 @@ class Abreast:
     def __init__(
         self, plan: Plan, units: straight.Units, lanes: int, varied: tuple[int, ...], shared: int
     ) -> None:
-        self.step = step = straight.Step(plan, units)
+        self.step = step = straight.StepEquations(plan, units)
         self.lanes, self._varied = lanes, varied
         outputs = [step.frame[slot] for slot in plan.output_slots[1:].tolist()]
         self._same, self._own = outputs[:shared], outputs[shared:]
@@ -98,7 +98,12 @@ class Abreast:
                 self._differing.add(signal)
 
     def steps(
-        self, rows: straight.Rows, a: driver.Arrays, fixed: Registers, item: Value, count: Value
+        self,
+        rows: straight.TableAccess,
+        a: driver.Arrays,
+        fixed: Registers,
+        item: Value,
+        count: Value,
     ) -> Iterator[tuple[Value, list[Value], Groups]]:
         """Yields the time, the shared outputs, and the loop over the groups of variants."""
         step, lanes = self.step, self.lanes
@@ -134,13 +139,13 @@ def _code(plan: Plan, *options: Any) -> straight.OwnCode:
 
 
 @jit.takes("F")
-def _drive(t: jit.Target, work: Pointer, step: straight.Step, abreast: Abreast) -> Value:
+def _drive(t: jit.Target, work: Pointer, step: straight.StepEquations, abreast: Abreast) -> Value:
     """`observed` has the number of variants, `final` the state, and `d` gets the shared outputs."""
     h, a, first, end, steps = driver.arguments(work)
     count, nan = a.observed[0], Variable(first < 0)
     fixed = straight.fixed_part(t, h, a, abreast.results)
     for item in loop(end, 1, first):
-        rows = straight.Rows(Tile(t, work, nan, a.spans, item, end, steps))
+        rows = straight.TableAccess(Tile(t, work, nan, a.spans, item, end, steps))
         for time, same, groups in abreast.steps(rows, a, fixed, item, count):
             rows.write(a.d, rows.at(time), same, rows.alive(time))
             for lane, own in groups:

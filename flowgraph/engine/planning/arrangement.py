@@ -19,7 +19,7 @@ _FEW_STATES = 64  # whose matrix costs little
 
 
 @dataclass
-class Loop:
+class ArrangedLoop:
     """Nodes that depend on each other within a step, and so must settle."""
 
     nodes: list[int]
@@ -35,7 +35,7 @@ class Loop:
 
 def arranged(
     nodes: list[int], wiring: Wiring, found: Loops, regime: Regime, kind: np.ndarray
-) -> Loop:
+) -> ArrangedLoop:
     """The loop of these nodes. Within a stage, those of one `kind` lie together."""
     unknowns, inner = found.unknowns.intersection(nodes), found.inner(nodes)
     states = wiring.lagging.intersection(nodes) | unknowns
@@ -47,7 +47,7 @@ def arranged(
     stages, feeds = _swept(places, inner, kind[nodes].tolist())
     first, *others = ([nodes[k] for k in stage] for stage in stages)
     blocks = _blocks(first, others, [(nodes[u], nodes[v]) for u, v in feeds])
-    return Loop(
+    return ArrangedLoop(
         nodes, first, others, blocks, inner.linear, regime.unique or found.direct(nodes), implicit
     )
 

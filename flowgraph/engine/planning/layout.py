@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from flowgraph.engine.planning.arrangement import Loop, arranged
+from flowgraph.engine.planning.arrangement import ArrangedLoop, arranged
 from flowgraph.engine.planning.ordering import Stage, reached
 from flowgraph.engine.settling.contraction import Regime
 from flowgraph.engine.settling.loops import Loops
@@ -83,14 +83,16 @@ class Layout:
         self.starts = self._starts() if self.loops else []
 
     @cached_property
-    def stages(self) -> list[Stage | Loop]:
+    def stages(self) -> list[Stage | ArrangedLoop]:
         """The stages and the loops, in an order in which they can be computed."""
         depth = self.depth.tolist()
         stages = [
             list(nodes) for _, nodes in itertools.groupby(self.order.tolist(), depth.__getitem__)
         ]
-        every: list[Stage | Loop] = [*stages, *self.loops.values()]
-        return sorted(every, key=lambda s: depth[(s.nodes if isinstance(s, Loop) else s)[0]])
+        every: list[Stage | ArrangedLoop] = [*stages, *self.loops.values()]
+        return sorted(
+            every, key=lambda s: depth[(s.nodes if isinstance(s, ArrangedLoop) else s)[0]]
+        )
 
     def _starts(self) -> list[int]:
         """The slots that take a state's starts. A unit outside the loops forgets its own."""
@@ -149,12 +151,12 @@ class Layout:
         self._place(reached(len(delayed), sources[links], targets[links], seeds)[len(seeds) :])
         self._place((self.slot < 0).nonzero()[0])
 
-    def _place_loop(self, loop: Loop) -> None:
+    def _place_loop(self, loop: ArrangedLoop) -> None:
         self._place([*itertools.chain(loop.states, *loop.stages)])
         loop.drive = self.reserve(len(loop.nodes))
         loop.scratch = self.reserve(REPORT_SLOTS + SCRATCH_PER_STATE * len(loop.states))
 
 
-def _room(loop: Loop) -> int:
+def _room(loop: ArrangedLoop) -> int:
     count = len(loop.states)
     return count * (ROOM_PER_STATE + 2 * count * loop.implicit)

@@ -11,7 +11,7 @@ import numpy as np
 
 from flowgraph.engine.kernels import advance
 from flowgraph.engine.operation import Code, Op
-from flowgraph.engine.planning.arrangement import Loop
+from flowgraph.engine.planning.arrangement import ArrangedLoop
 from flowgraph.engine.planning.circuit import Circuit, Terms, Weighted
 from flowgraph.engine.planning.emitter import Emitter, Rows
 from flowgraph.engine.planning.layout import IMPULSE, REPORT_SLOTS, Layout
@@ -114,7 +114,7 @@ class Scheduler:
             keys = gains.origin * size + self._layout.slot[gains.target]
             self._store.mirror(gains.edge, keys if direction > 0 else size * size - keys)
 
-    def _with_loops(self, nodes: np.ndarray, loops: list[Loop]) -> np.ndarray:
+    def _with_loops(self, nodes: np.ndarray, loops: list[ArrangedLoop]) -> np.ndarray:
         circuit, slot, back = self._circuit, self._layout.slot, self._circuit.backward
         member, write = np.full(len(slot), -1), slot.copy()
         for number, loop in enumerate(loops):
@@ -165,7 +165,7 @@ class Scheduler:
 
     def _loop(
         self,
-        loop: Loop,
+        loop: ArrangedLoop,
         first: int,
         driven: np.ndarray,
         size: int,
@@ -197,7 +197,7 @@ class Scheduler:
                 in_blocks.add(stage, next(turns))
         return head, head + len(stages) + 1, next(turns)
 
-    def _settle(self, loop: Loop, branches: int) -> Op:
+    def _settle(self, loop: ArrangedLoop, branches: int) -> Op:
         """The operation that settles a loop, but for the lengths of its bodies."""
         (tolerance, steps), forward = self._settling, not self._circuit.backward
         linear = loop.implicit and (loop.linear or not forward)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flowgraph.engine.kernels import Largest
 from flowgraph.engine.operation import Call
 from flowgraph.engine.planning.layout import ROOM_PER_STATE
-from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, USUAL_GAIN, Fault, Progress, Sweeps
+from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, USUAL_GAIN, Fault, Headway, Sweeps
 from flowgraph.simd.trace import Value, Variable, loop, repeat, when
 
 
@@ -61,7 +61,7 @@ class Explicit(Sweeps):
         which should shrink, and whether the lane is done.
         """
         active, done = Variable(lanes), Variable(lanes & ~lanes)
-        h, progress = Variable(self.zero + 0.25), Progress(self.zero, self.op.depth)
+        h, progress = Variable(self.zero + 0.25), Headway(self.zero, self.op.depth)
         factor = Variable(scale(self.zero + 1) if scale else self.zero + 1)
 
         def mean(weights: Sequence[float], at: Value) -> Value:

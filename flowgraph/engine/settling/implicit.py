@@ -11,7 +11,7 @@ import math
 from flowgraph.engine.kernels import Largest
 from flowgraph.engine.operation import Call
 from flowgraph.engine.settling.newton import Newton, Shares
-from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, Fault, Progress
+from flowgraph.engine.settling.sweeps import DECAY, SLOW, TRIES, Fault, Headway
 from flowgraph.simd.trace import Value, Variable, integer, loop, repeat, when
 
 
@@ -63,7 +63,7 @@ class Implicit(Newton):
     def follow(self, lanes: Value, role: Value, h: Variable, slow: Value) -> tuple[Value, Value]:
         """Step on from y. Returns the lanes that became slow, and those that broke down."""
         active, done, broken = Variable(lanes), Variable(lanes & ~lanes), Variable(lanes & ~lanes)
-        progress, stages = Progress(self.zero, self.op.depth), self.vectors
+        progress, stages = Headway(self.zero, self.op.depth), self.vectors
 
         def mixed(weights: tuple[float, ...], k: Value) -> Value:
             return sum((self.at(v, k) * w for v, w in zip(stages, weights) if w), self.zero)

@@ -190,7 +190,7 @@ class Sweeps:
         return (settled & ~again) | self.iterate(again, measured, math.inf)
 
 
-class Progress:
+class Headway:
     """Tells a course that gets somewhere from one that oscillates, diverges or takes too long."""
 
     def __init__(self, zero: Value, steps: Value) -> None:
