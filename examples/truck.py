@@ -28,7 +28,7 @@ def truck(x=fg.State(), y=fg.State(), trailer=fg.State(), hitch=fg.State()):
         "hitch": SPEED * np.tan(steering) / CAB - swing,
         "offset": y / 10,
         "angle": trailer,
-        "fold": hitch,
+        "fold": hitch + 2 * hitch**5,  # which grows steeply before the truck jackknifes
     }
 
 
@@ -42,13 +42,13 @@ def main():
     net = fg.from_function(truck, dt=0.5)
 
     # As in the paper, the lessons begin with short, easy runs.
-    lessons = [(0.03, 8), (0.08, 25), (0.3, 40), (0.6, 60), (1, 100)]
+    lessons = [(0.02, 8), (0.05, 15), (0.1, 25), (0.2, 40), (0.4, 60), (0.7, 80), (1, 100)]
     for seed, (difficulty, steps) in enumerate(lessons[: 2 if quick else None]):
         # End straight and on the line. A little weight on the hitch keeps it from folding.
         mask = np.zeros((64, steps, 3))
-        mask[:, :, 2], mask[:, -5:] = 0.05, 1
-        state, optimizer = starts(64, difficulty, seed), fg.optimizers.LBFGS()
-        fg.train(net, None, 0 * mask, mask=mask, state=state, optimizer=optimizer, epochs=200)
+        mask[:, :, 2], mask[:, -5:] = 0.01, 1
+        state, optimizer = starts(64, difficulty, seed), fg.optimizers.Adam(0.003)
+        fg.train(net, None, 0 * mask, mask=mask, state=state, optimizer=optimizer, epochs=600)
 
     run = fg.forward(net, steps=100, state=starts(200, difficulty, seed=99))
     docked = (abs(run["y"][:, -1]) < 0.5) & (abs(run["trailer"][:, -1]) < np.radians(3))
