@@ -143,6 +143,11 @@ def weight_key(branch: Attributes) -> str:
     return "initial" if "delay" in branch else "weight"
 
 
+def held_weight(branch: Attributes) -> Any:
+    """A gain's value, or a delay's initial one."""
+    return branch.get(weight_key(branch), 0.0)
+
+
 def interval(bounds: Any, owner: str = "a weight") -> Interval:
     """Bounds as two floats, with an infinity for None."""
     if isinstance(bounds, tuple | list | np.ndarray) and len(bounds) == 2:

@@ -91,10 +91,7 @@ class Network(Builder):
         `parameters`. The weight never leaves `bounds`, which is (low, high) with None for open.
         """
         self._check_branch(u, v)
-        gain = {"weight": branches.checked_gain(weight, u, v)}
-        if not trainable:
-            gain["trainable"] = False
-        self._add_branch(u, v, self._constrained(u, v, gain, tie, bounds))
+        self._add_branch(u, v, self._gain(u, v, weight, trainable, tie, bounds))
 
     def add_nonlinear(self, u: Node, v: Node, function: str | Nonlinearity) -> None:
         """Add `function` of u into v."""
@@ -192,16 +189,13 @@ class Network(Builder):
             self._add_lines(lines)
             return
         if weight is None and (known := self._tie(tie)):
-            weight = known[0].get(branches.weight_key(known[0]), 0.0)
+            weight = branches.held_weight(known[0])
         drawn = weight is None
         if drawn:
             ends = None if bounds is None else branches.interval(bounds)
             draws, values, rooms = self._draw(sums, len(starts), ends, tie is not None)
             weight = values[0]
-        gain = {"weight": branches.checked_gain(weight, starts[0], sums[0])}
-        if not trainable:
-            gain["trainable"] = False
-        gain = self._constrained(starts[0], sums[0], gain, tie, bounds)
+        gain = self._gain(starts[0], sums[0], weight, trainable, tie, bounds)
         self._add_lines(lines)
         for k, (v, u) in enumerate(itertools.product(sums, starts)):
             value = values[k] if drawn and tie is None else weight

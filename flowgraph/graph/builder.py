@@ -79,6 +79,14 @@ class Builder(nx.DiGraph):
         self._last_port += 1
         self.add_node(node, **{side: self._last_port})
 
+    def _gain(
+        self, u: Node, v: Node, weight: Any, trainable: bool, tie: Hashable, bounds: Bounds | None
+    ) -> dict[str, Any]:
+        gain = {"weight": branches.checked_gain(weight, u, v)}
+        if not trainable:
+            gain["trainable"] = False
+        return self._constrained(u, v, gain, tie, bounds)
+
     def _constrained(
         self, u: Node, v: Node, branch: dict[str, Any], tie: Hashable, bounds: Bounds | None
     ) -> dict[str, Any]:
@@ -89,7 +97,7 @@ class Builder(nx.DiGraph):
             if branches.varies(weight):
                 raise NetworkError(f"the gain of {u!r} -> {v!r} varies, so it cannot be tied")
             for first in self._tie(tie):
-                if (known := first.get(branches.weight_key(first), 0.0)) != weight:
+                if (known := branches.held_weight(first)) != weight:
                     raise NetworkError(
                         f"branch {u!r} -> {v!r} has weight {weight}, but its tie {tie!r} has "
                         f"{known}: give tied gains the same value"

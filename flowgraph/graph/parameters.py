@@ -59,8 +59,7 @@ def sharing(net: nx.DiGraph, edge: Edge) -> list[Edge]:
 
 
 def weight_of(net: nx.DiGraph, edge: Edge) -> Any:
-    branch = insides.after(net)[edge[0]][edge[1]]
-    return branch.get(branches.weight_key(branch), 0.0)
+    return branches.held_weight(insides.after(net)[edge[0]][edge[1]])
 
 
 def assign(net: nx.DiGraph, edge: Edge, weight: Any) -> None:
